@@ -1,0 +1,1 @@
+//! A drop-in replacement for rdma-core's `librdmacm.so.1`.
