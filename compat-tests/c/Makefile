@@ -1,0 +1,39 @@
+# Builds every suite into $(OUT). The harness runs this, and supplies:
+#   OUT        the directory for the results
+#   HEADERS    the directory that holds rdma/rdma_cma.h
+#   LIBRDMACM  the file to link to; which one a program runs on is chosen when it starts
+
+FLAGS := -std=gnu11 -O1 -g -Wall -Wextra -Werror -pthread -D_GNU_SOURCE -fPIC -Isupport -I$(HEADERS)
+objects = $(patsubst %.c,$(OUT)/%.o,$(wildcard $(1)))
+
+PROGRAMS := $(patsubst %.c,$(OUT)/%,$(filter-out support/%,$(wildcard */*.c)))
+PRELOADS := $(patsubst %/,$(OUT)/%.so,$(sort $(dir $(wildcard */preload/*.c))))
+ARCHIVES := $(addsuffix support.a,$(OUT)/ $(sort $(dir $(PROGRAMS))))
+
+all: $(PROGRAMS) $(PRELOADS) $(OUT)/witness.so
+
+.DELETE_ON_ERROR:
+.SECONDARY:
+.SECONDEXPANSION:
+
+$(OUT)/%.o: %.c Makefile
+	mkdir -p $(@D)
+	$(CC) $(FLAGS) -MMD -MP -c -o $@ $<
+
+$(ARCHIVES): $(OUT)/%.a: $$(call objects,$$*/*.c)
+	mkdir -p $(@D)
+	rm -f $@
+	$(AR) rcs $@ $^
+
+# A program is also linked to its suite's preload, so that it can call into it.
+$(PROGRAMS): %: %.o $$(@D)/support.a $(OUT)/support.a $$(filter $$(@D)/preload.so,$(PRELOADS))
+	$(CC) -pthread -o $@ -Wl,--no-as-needed,--allow-shlib-undefined,--start-group $^ \
+		-Wl,--end-group $(LIBRDMACM) -libverbs
+
+$(PRELOADS): $(OUT)/%.so: $$(call objects,$$*/*.c)
+	$(CC) -shared -pthread -o $@ $^
+
+$(OUT)/witness.so: $(OUT)/witness.o
+	$(CC) -shared -o $@ $<
+
+-include $(wildcard $(OUT)/*.d $(OUT)/*/*.d $(OUT)/*/*/*.d)

@@ -1,0 +1,67 @@
+#!/bin/bash
+# fetch-kernel.sh SUITE DIRECTORY [siw]
+#
+# Unpacks the kernel of a Debian suite as DIRECTORY/vmlinuz and DIRECTORY/root/lib/modules,
+# from the mirror that this machine already uses. With "siw", adds DIRECTORY/siw.ko.
+set -euo pipefail
+PATH=$PATH:/usr/sbin:/sbin
+suite=$1 directory=$2 siw=${3:-}
+
+# apt state of our own leaves the machine's untouched, and needs no privilege.
+suite_apt() {
+    "apt-$1" -qq -o "Dir::Etc::SourceList=$PWD/apt/sources.list" -o Dir::Etc::SourceParts=/dev/null \
+        -o "Dir::State::Lists=$PWD/apt/lists" -o Dir::State::Status=/dev/null -o "Dir::Cache=$PWD/apt" \
+        -o "APT::Sandbox::User=$(id -un)" -o Acquire::Retries=3 "${@:2}"
+}
+
+# depends PACKAGE PATTERN
+depends() {
+    suite_apt cache depends "$1" | awk -v name="^$2" '$1 == "Depends:" && $2 ~ name { print $2 }'
+}
+
+# unpack PACKAGE PATTERN: the package, and those of its dependencies that match.
+unpack() {
+    local deb
+    { echo "$1" && depends "$1" "$2"; } | while read -r deb; do suite_apt get download "$deb"; done
+    for deb in *.deb; do dpkg -x "$deb" root && rm "$deb"; done
+}
+
+fetch_kernel() {
+    local mirror
+    # shellcheck disable=SC2016 # apt expands it
+    mirror=$(apt-get indextargets --no-release-info --format '$(REPO_URI)' | grep -m1 -E '/debian/?$|debian\.list')
+    mkdir -p apt/lists/partial
+    echo "deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] $mirror $suite main" >apt/sources.list
+    suite_apt get update
+    unpack "$(depends "linux-image-$(dpkg --print-architecture)" 'linux-image-[0-9]')" 'linux-(base|binary|modules)-[0-9]'
+    [ -d root/lib ] || ln -s usr/lib root/lib
+    depmod -b root "$(ls root/lib/modules)"
+    ln -s "$(find root -type f -name 'vmlinuz*' -print -quit)" vmlinuz
+}
+
+# Debian's kernels leave Soft-iWARP out, so it comes from Debian's kernel source.
+build_siw() {
+    local release
+    release=$(ls root/lib/modules)
+    unpack "linux-source-$(cut -d. -f1,2 <<<"$release")" 'linux-source'
+    unpack "linux-headers-$release" 'linux-(headers|kbuild)'
+    tar -xf root/usr/src/linux-source-*.tar.xz --strip-components=4 --wildcards '*/drivers/infiniband/sw/siw'
+    make -s -j"$(nproc)" -C root/usr/src/linux-headers-*-common O="$PWD/root/usr/src/linux-headers-$release" \
+        M="$PWD/siw" CONFIG_RDMA_SIW=m CONFIG_DEBUG_INFO_BTF_MODULES= modules
+    mv siw/siw.ko .
+    rm -r siw root/usr/src
+}
+
+mkdir -p "$(dirname "$directory")"
+exec 9>"$directory.lock"
+flock 9
+[ ! -d "$directory" ] || exit 0
+
+echo "Fetching the kernel of Debian $suite into $directory" >&2
+rm -rf "$directory.partial"
+mkdir "$directory.partial"
+cd "$directory.partial"
+fetch_kernel
+[ -z "$siw" ] || build_siw
+rm -r apt
+mv "$directory.partial" "$directory"

@@ -1,0 +1,128 @@
+//! A throw-away QEMU guest. It reads the host's files, and has no route to any network.
+
+use crate::{Kind, Node, Skip, build, paths};
+use anyhow::{Context, Result};
+use std::os::fd::OwnedFd;
+use std::os::unix::fs::symlink;
+use std::os::unix::net::UnixStream;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::{env, fs, io};
+use tempfile::TempDir;
+
+/// QEMU's program, its board, and the kernel's name for the serial port.
+const PLATFORM: (&str, &str, &str) = if cfg!(target_arch = "aarch64") {
+    ("qemu-system-aarch64", "virt", "ttyAMA0")
+} else {
+    ("qemu-system-x86_64", "q35", "ttyS0")
+};
+
+/// A network card's number, and its end of the cable.
+pub struct Card(pub u8, pub UnixStream);
+
+pub struct Guest {
+    directory: TempDir,
+    console_seen: usize,
+}
+
+impl Guest {
+    /// Starts the boot, without waiting for it.
+    pub fn power_on(kind: Kind, card: Option<Card>) -> Result<(Self, Node)> {
+        let (program, board, serial) = PLATFORM;
+        if !paths::is_installed(program) {
+            return Err(Skip::unless_ci(format!("no guest: {program} is not installed")));
+        }
+        let (kernel, initrd) = prepare(kind)?;
+        let directory = tempfile::tempdir()?;
+        symlink(kernel.join("root/lib/modules"), directory.path().join("modules"))?;
+        symlink(env::current_exe()?, directory.path().join("agent"))?;
+
+        // Emulation, not KVM: /dev/kvm can be present and still fail to run a guest.
+        let processor = match kind {
+            Kind::InstructionClock => "-smp 1 -accel tcg -icount shift=0,sleep=off",
+            _ => "-smp 2 -accel tcg,thread=multi",
+        };
+        let options = format!(
+            "-M {board} -cpu max {processor} -m 4096 -nodefaults -nic none -display none -no-reboot \
+             -serial file:console -device virtio-serial-pci -chardev stdio,id=agent,signal=off \
+             -device virtserialport,chardev=agent {} {}",
+            share("host", "/"),
+            share("boot", "."),
+        );
+        let mut qemu = Command::new(program);
+        qemu.current_dir(directory.path())
+            .args(options.split_whitespace())
+            .arg("-kernel")
+            .arg(kernel.join("vmlinuz"))
+            .arg("-initrd")
+            .arg(initrd)
+            .arg("-append")
+            .arg(format!(
+                "console={serial} loglevel=5 oops=panic panic=-1 mitigations=off no_timer_check"
+            ))
+            .stderr(fs::File::create(directory.path().join("qemu"))?);
+        let cable = card.map(|Card(number, cable)| {
+            let cable = OwnedFd::from(cable);
+            let descriptor = std::os::fd::AsRawFd::as_raw_fd(&cable);
+            qemu.arg("-netdev").arg(format!("socket,id=cable,fd={descriptor}"));
+            qemu.arg("-device");
+            qemu.arg(format!(
+                "virtio-net-pci,netdev=cable,romfile=,mac=52:54:00:00:00:{number:02x}"
+            ));
+            (cable, descriptor)
+        });
+        let inherited = cable.as_ref().map(|&(_, descriptor)| descriptor);
+        // SAFETY: the closure makes system calls only, with no pointer.
+        unsafe {
+            qemu.pre_exec(move || {
+                libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL);
+                match inherited.map(|descriptor| libc::fcntl(descriptor, libc::F_SETFD, 0)) {
+                    Some(-1) => Err(io::Error::last_os_error()),
+                    _ => Ok(()),
+                }
+            });
+        }
+        let node = Node::connect(&mut qemu)?;
+        Ok((Self { directory, console_seen: 0 }, node))
+    }
+
+    /// What the kernel has printed since the last call: warnings and worse.
+    pub fn console(&mut self) -> String {
+        let console = self.read("console");
+        let seen = std::mem::replace(&mut self.console_seen, console.len());
+        String::from_utf8_lossy(&console[seen..]).replace('\r', "")
+    }
+
+    pub fn emulator_messages(&self) -> String {
+        String::from_utf8_lossy(&self.read("qemu")).into_owned()
+    }
+
+    fn read(&self, file: &str) -> Vec<u8> {
+        fs::read(self.directory.path().join(file)).unwrap_or_default()
+    }
+}
+
+fn share(tag: &str, path: &str) -> String {
+    format!(
+        "-virtfs local,mount_tag={tag},path={path},security_model=none,multidevs=remap,readonly=on"
+    )
+}
+
+/// The kernel's directory and the initial RAM disk, fetched and made if need be.
+fn prepare(kind: Kind) -> Result<(PathBuf, PathBuf)> {
+    let (suite, extra) = match kind {
+        Kind::Oldest => ("bullseye", ""),
+        Kind::Iwarp => ("bookworm", "siw"),
+        Kind::Latest => ("trixie-backports", ""),
+        _ => ("trixie", ""),
+    };
+    let kernel = paths::cache(&format!("linux-{suite}"));
+    let initrd = paths::target(&format!("compat/initrd-{suite}"));
+    let script = |name| Command::new(Path::join(&paths::source("guest"), name));
+    build::run(script("fetch-kernel.sh").arg(suite).arg(&kernel).arg(extra))
+        .map_err(|error| Skip::unless_ci(format!("no guest: {error:#}")))?;
+    build::run(script("make-initrd.sh").arg(&kernel).arg(&initrd))
+        .context("no initial RAM disk")?;
+    Ok((kernel, initrd))
+}

@@ -1,0 +1,24 @@
+//! Machines with a real kernel RDMA stack, and processes on them that run on a chosen librdmacm.
+//!
+//! A [`Machine`] has one or two [`Node`]s, each served by an agent that starts [`Command`]s.
+//! The agent is the calling program itself, so `main` must begin with [`serve_if_agent`].
+
+mod adapter;
+mod agent;
+pub mod build;
+mod guest;
+mod library;
+mod machine;
+mod node;
+pub mod paths;
+mod process;
+mod protocol;
+mod skip;
+
+pub use agent::serve_if_agent;
+pub use library::{Library, upstream65};
+pub use machine::{Kind, Machine};
+pub use node::{Handle, Node};
+pub use process::Process;
+pub use protocol::{Command, Status};
+pub use skip::Skip;

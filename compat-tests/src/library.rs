@@ -1,0 +1,109 @@
+//! Which librdmacm a process runs on.
+
+use crate::{Command, Skip, build, paths};
+use anyhow::{Context, Result};
+use std::fs::{self, File};
+use std::path::PathBuf;
+use std::sync::OnceLock;
+use std::{env, process};
+
+/// Names a file to test in place of the release build.
+pub(crate) const OVERRIDE: &str = "COMPAT_LIBRARY";
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Library {
+    /// Ours, by `LD_PRELOAD`.
+    Preloaded,
+    /// Ours, in place of the installed file.
+    Replaced,
+    /// Ours, preloaded, over rdma-core 65's libibverbs.
+    OverVerbs65,
+    /// The installed one: rdma-core 44 on Debian 12.
+    Distro,
+    /// rdma-core 65's, over whichever libibverbs the program finds.
+    Upstream65,
+}
+
+impl Library {
+    pub const ALL: [Self; 5] =
+        [Self::Preloaded, Self::Replaced, Self::OverVerbs65, Self::Distro, Self::Upstream65];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Preloaded => "preloaded",
+            Self::Replaced => "replaced",
+            Self::OverVerbs65 => "over_verbs65",
+            Self::Distro => "distro",
+            Self::Upstream65 => "upstream65",
+        }
+    }
+
+    pub fn file(self) -> Result<PathBuf> {
+        match self {
+            Self::Preloaded | Self::Replaced | Self::OverVerbs65 => ours(),
+            Self::Distro => installed(),
+            Self::Upstream65 => upstream65(APART),
+        }
+    }
+
+    /// Makes the command run on this library, and [`crate::Process::check`] prove that it did.
+    ///
+    /// A preloaded file satisfies every later request for its soname, whatever RPATH says.
+    pub fn serve(self, mut command: Command) -> Result<Command> {
+        let file = self.file()?;
+        match self {
+            Self::Distro => {}
+            Self::Preloaded | Self::Upstream65 => command = command.preload(&file),
+            Self::Replaced => command.cover = Some((file.clone(), installed()?)),
+            Self::OverVerbs65 => {
+                let libibverbs = upstream65("lib/libibverbs.so.1")?;
+                command = command.preload(&file).preload(&libibverbs);
+                command.libibverbs = Some(libibverbs);
+            }
+        }
+        command.librdmacm = Some(file);
+        Ok(command.env("LD_AUDIT", build::compiled("witness.so").display()))
+    }
+}
+
+pub(crate) fn ours() -> Result<PathBuf> {
+    let file = env::var_os(OVERRIDE).map_or(paths::target("release/librdmacm.so"), PathBuf::from);
+    fs::canonicalize(&file).with_context(|| format!("no {}", file.display()))
+}
+
+fn installed() -> Result<PathBuf> {
+    let file = format!("/usr/lib/{}-linux-gnu/librdmacm.so.1", env::consts::ARCH);
+    fs::canonicalize(&file).with_context(|| format!("no {file}: install librdmacm1"))
+}
+
+/// A copy whose RPATH, which is relative, does not lead to rdma-core 65's libibverbs.
+const APART: &str = "apart/librdmacm.so.1";
+
+/// A path within rdma-core 65, which is installed into the cache on first use.
+pub fn upstream65(path: &str) -> Result<PathBuf> {
+    static PREFIX: OnceLock<Result<PathBuf, String>> = OnceLock::new();
+    match PREFIX.get_or_init(|| install_upstream65().map_err(|error| format!("{error:#}"))) {
+        Ok(prefix) => Ok(prefix.join(path)),
+        Err(error) => Err(Skip::unless_ci(format!("no rdma-core 65: {error}"))),
+    }
+}
+
+fn install_upstream65() -> Result<PathBuf> {
+    let prefix = paths::cache("rdma-core-65");
+    fs::create_dir_all(paths::cache(""))?;
+    let lock = File::create(paths::cache("rdma-core-65.lock"))?;
+    lock.lock()?;
+    if !prefix.join(APART).exists() {
+        anyhow::ensure!(paths::is_installed("micromamba"), "micromamba is not installed");
+        let _ = fs::remove_dir_all(&prefix);
+        build::run(
+            process::Command::new("micromamba")
+                .args(["create", "--quiet", "--yes", "--override-channels"])
+                .args(["--channel", "conda-forge", "rdma-core=65.0", "--prefix"])
+                .arg(&prefix),
+        )?;
+        fs::create_dir(prefix.join("apart"))?;
+        fs::copy(prefix.join("lib/librdmacm.so.1"), prefix.join(APART))?;
+    }
+    Ok(prefix)
+}

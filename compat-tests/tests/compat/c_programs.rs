@@ -1,0 +1,138 @@
+//! Turns each case of each `compat-tests/c/<suite>/<program>.c` into a test.
+
+use crate::differences::Differences;
+use crate::runner::Case;
+use crate::suites::{DEFAULT, Mode, SUITES, Suite};
+use anyhow::{Context, Result, ensure};
+use compat_tests::{Command, Kind, Library, Machine, Process, Skip, Status, build, paths};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+use std::{env, fs, process};
+
+const EXIT_SKIPPED: i32 = 77;
+
+pub fn cases() -> Result<Vec<Case>> {
+    let differences = Arc::new(Differences::load()?);
+    let mut cases = Vec::new();
+    let mut compared = Vec::new();
+    for (directory, program) in programs()? {
+        let executable = build::compiled(&format!("{directory}/{program}"));
+        for case in list(&executable)? {
+            let name = format!("{directory}::{program}::{case}");
+            let suite = row_for(&name);
+            let command = command(suite, &directory, &executable, &case);
+            for &kind in suite.machines {
+                if suite.mode == Mode::Differential {
+                    compared.push((name.clone(), kind));
+                }
+                let (command, differences, key) =
+                    (command.clone(), Arc::clone(&differences), name.clone());
+                let body = move |machine: &mut Machine| match suite.mode {
+                    Mode::Ours => run_ours(machine, suite, command).map(drop),
+                    Mode::Differential => {
+                        let (upstream, ours) = run_both(machine, suite, command)?;
+                        differences.check(&key, kind, &upstream, &ours)
+                    }
+                };
+                cases.push(Case::new(kind, &name, body).wrecks_network(suite.wrecks_network));
+            }
+        }
+    }
+    cases.push(Case::new(Kind::Host, "differences::name_only_compared_cases", move |_| {
+        differences.check_names(&compared)
+    }));
+    Ok(cases)
+}
+
+fn sorted_entries(directory: &Path) -> Result<Vec<PathBuf>> {
+    let mut entries: Vec<_> =
+        fs::read_dir(directory)?.flatten().map(|entry| entry.path()).collect();
+    entries.sort();
+    Ok(entries)
+}
+
+/// Each program's directory and name.
+fn programs() -> Result<Vec<(String, String)>> {
+    let stem = |path: &Path| path.file_stem().unwrap_or_default().to_string_lossy().into_owned();
+    let mut programs = Vec::new();
+    for directory in sorted_entries(&paths::source("c"))? {
+        if directory.is_dir() && stem(&directory) != "support" {
+            let files = sorted_entries(&directory)?;
+            let sources = files.iter().filter(|file| file.extension() == Some("c".as_ref()));
+            programs.extend(sources.map(|source| (stem(&directory), stem(source))));
+        }
+    }
+    Ok(programs)
+}
+
+fn list(executable: &Path) -> Result<Vec<String>> {
+    let output = process::Command::new(executable)
+        .arg("--list")
+        .env("LD_PRELOAD", Library::Upstream65.file().or_else(|_| Library::Preloaded.file())?)
+        .output()
+        .with_context(|| format!("cannot run {}", executable.display()))?;
+    ensure!(
+        output.status.success() && !output.stdout.is_empty(),
+        "{} lists no case: {}",
+        executable.display(),
+        String::from_utf8_lossy(&output.stderr)
+    );
+    Ok(String::from_utf8(output.stdout)?.lines().map(str::to_owned).collect())
+}
+
+fn row_for(name: &str) -> &'static Suite {
+    SUITES
+        .iter()
+        .filter(|suite| format!("{name}::").starts_with(&format!("{}::", suite.name)))
+        .max_by_key(|suite| suite.name.len())
+        .unwrap_or(&DEFAULT)
+}
+
+fn command(suite: &Suite, directory: &str, executable: &Path, case: &str) -> Command {
+    let mut command = Command::new([&executable.to_string_lossy(), case]);
+    command.private_run = suite.private_mounts;
+    command.env.extend(suite.env.iter().map(|&(name, value)| (name.into(), value.into())));
+    command.env.extend(env::var("RDMACM_LOG").map(|level| ("RDMACM_LOG".into(), level)));
+    if paths::source("c").join(directory).join("preload").is_dir() {
+        command = command.preload(&build::compiled(&format!("{directory}/preload.so")));
+    }
+    command
+}
+
+fn run(
+    machine: &mut Machine,
+    suite: &Suite,
+    command: Command,
+    library: Library,
+) -> Result<Process> {
+    let command = machine.permit(library.serve(command)?)?;
+    Ok(machine.server().run(command, Duration::from_secs(suite.seconds))?.clone())
+}
+
+fn run_ours(machine: &mut Machine, suite: &Suite, command: Command) -> Result<Process> {
+    let process = run(machine, suite, command, Library::Preloaded)?;
+    if process.status == Some(Status::Exited(EXIT_SKIPPED)) {
+        return Err(Skip::because(
+            process.stderr.trim().replace("skipped: ", "").replace('\n', "; "),
+        ));
+    }
+    process.check()?;
+    Ok(process)
+}
+
+/// What upstream printed and what ours did. Upstream may crash, which is then its last line.
+fn run_both(machine: &mut Machine, suite: &Suite, command: Command) -> Result<(String, String)> {
+    let upstream = run(machine, suite, command.clone(), Library::Upstream65);
+    if suite.wrecks_network {
+        machine.rebuild_network()?;
+    }
+    let ours = run_ours(machine, suite, command)?;
+    let mut upstream = upstream?;
+    upstream.check_libraries()?;
+    if let Some(status) = upstream.status.filter(|status| *status != Status::Exited(0)) {
+        upstream.stdout += &format!("({status})\n");
+    }
+    ensure!(!ours.stdout.is_empty(), "the case printed nothing to compare");
+    Ok((upstream.stdout, ours.stdout))
+}

@@ -1,0 +1,17 @@
+//! The compatibility suite. See `docs/testing.md`.
+
+mod c_programs;
+mod differences;
+mod runner;
+mod suites;
+
+use anyhow::Result;
+use std::process::ExitCode;
+
+fn main() -> Result<ExitCode> {
+    compat_tests::serve_if_agent();
+    let arguments = libtest_mimic::Arguments::from_args();
+    compat_tests::build::everything()?;
+    let cases = c_programs::cases()?;
+    Ok(runner::run(arguments, cases))
+}

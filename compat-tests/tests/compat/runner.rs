@@ -1,0 +1,106 @@
+//! Runs cases in order of machine, with one machine up at a time.
+
+use anyhow::{Result, anyhow};
+use compat_tests::{Kind, Machine, Skip};
+use libtest_mimic::{Arguments, Completion, Trial};
+use std::collections::BTreeMap;
+use std::process::ExitCode;
+use std::sync::{Arc, Mutex};
+
+type Body = Box<dyn FnOnce(&mut Machine) -> Result<()> + Send>;
+
+pub struct Case {
+    kind: Kind,
+    name: String,
+    /// Whether it may leave interfaces and RDMA devices in any state.
+    wrecks_network: bool,
+    body: Body,
+}
+
+impl Case {
+    pub fn new(
+        kind: Kind,
+        name: &str,
+        body: impl FnOnce(&mut Machine) -> Result<()> + Send + 'static,
+    ) -> Self {
+        let name = format!("{}::{name}", kind.name());
+        Self { kind, name, wrecks_network: false, body: Box::new(body) }
+    }
+
+    pub fn wrecks_network(self, wrecks_network: bool) -> Self {
+        Self { wrecks_network, ..self }
+    }
+}
+
+#[derive(Default)]
+struct Lab {
+    machine: Option<Machine>,
+    /// Machines that did not start, so that their other cases do not wait for them again.
+    unavailable: BTreeMap<Kind, anyhow::Error>,
+}
+
+impl Lab {
+    fn take_machine(&mut self, kind: Kind) -> Result<Machine> {
+        if let Some(machine) = self.machine.take().filter(|machine| machine.kind == kind) {
+            return Ok(machine);
+        }
+        if !self.unavailable.contains_key(&kind) {
+            match Machine::start(kind) {
+                Ok(machine) => return Ok(machine),
+                Err(error) => self.unavailable.insert(kind, error),
+            };
+        }
+        let error = &self.unavailable[&kind];
+        Err(match error.downcast_ref() {
+            Some(Skip(reason)) => Skip::because(reason),
+            None => anyhow!("the machine did not start: {error:#}"),
+        })
+    }
+
+    fn run(&mut self, case: Case) -> Result<()> {
+        if case.wrecks_network && !case.kind.is_disposable() {
+            return Err(Skip::because("needs a disposable machine"));
+        }
+        let mut machine = self.take_machine(case.kind)?;
+        let outcome = (case.body)(&mut machine);
+        let stopped = machine.stop_all();
+        let log = machine.log();
+        let swept = stopped.and_then(|()| machine.sweep());
+        let reusable = swept.is_ok() && (!case.wrecks_network || machine.rebuild_network().is_ok());
+        let kernel = machine.kernel_messages();
+        if reusable {
+            self.machine = Some(machine);
+        }
+
+        // An oops stops the guest, so it fails the case that caused it.
+        match outcome.and(swept) {
+            Err(error) if !error.is::<Skip>() => Err(anyhow!("{error:#}\n\n{log}{kernel}")),
+            outcome => {
+                if ["WARNING:", "BUG:", "Call Trace"].iter().any(|sign| kernel.contains(sign)) {
+                    eprint!("\nThe kernel complained during {}:\n{kernel}", case.name);
+                }
+                outcome
+            }
+        }
+    }
+}
+
+pub fn run(mut arguments: Arguments, mut cases: Vec<Case>) -> ExitCode {
+    // Cases share ports and devices, and a guest dies with the thread that started it.
+    arguments.test_threads = Some(1);
+    cases.sort_by_key(|case| case.kind);
+    let lab = Arc::new(Mutex::new(Lab::default()));
+    let trials = cases.into_iter().map(|case| {
+        let lab = Arc::clone(&lab);
+        Trial::ignorable_test(case.name.clone(), move || {
+            match lab.lock().unwrap_or_else(|poisoned| poisoned.into_inner()).run(case) {
+                Ok(()) => Ok(Completion::Completed),
+                Err(error) => match error.downcast() {
+                    Ok(Skip(reason)) => Ok(Completion::ignored_with(reason)),
+                    Err(error) => Err(format!("{error:#}").into()),
+                },
+            }
+        })
+    });
+    libtest_mimic::run(&arguments, trials.collect()).exit_code()
+}
