@@ -3,9 +3,10 @@
 use anyhow::{Result, anyhow};
 use compat_tests::{Kind, Machine, Skip};
 use libtest_mimic::{Arguments, Completion, Trial};
-use std::collections::BTreeMap;
+use std::collections::btree_map::{BTreeMap, Entry};
 use std::process::ExitCode;
 use std::sync::{Arc, Mutex};
+use std::time::Instant;
 
 type Body = Box<dyn FnOnce(&mut Machine) -> Result<()> + Send>;
 
@@ -34,6 +35,8 @@ impl Case {
 
 #[derive(Default)]
 struct Lab {
+    /// Whether to print the logs of cases that pass.
+    verbose: bool,
     machine: Option<Machine>,
     /// Machines that did not start, so that their other cases do not wait for them again.
     unavailable: BTreeMap<Kind, anyhow::Error>,
@@ -44,13 +47,13 @@ impl Lab {
         if let Some(machine) = self.machine.take().filter(|machine| machine.kind == kind) {
             return Ok(machine);
         }
-        if !self.unavailable.contains_key(&kind) {
-            match Machine::start(kind) {
+        let error = match self.unavailable.entry(kind) {
+            Entry::Occupied(entry) => entry.into_mut(),
+            Entry::Vacant(entry) => match Machine::start(kind) {
                 Ok(machine) => return Ok(machine),
-                Err(error) => self.unavailable.insert(kind, error),
-            };
-        }
-        let error = &self.unavailable[&kind];
+                Err(error) => entry.insert(error),
+            },
+        };
         Err(match error.downcast_ref() {
             Some(Skip(reason)) => Skip::because(reason),
             None => anyhow!("the machine did not start: {error:#}"),
@@ -62,6 +65,7 @@ impl Lab {
             return Err(Skip::because("needs a disposable machine"));
         }
         let mut machine = self.take_machine(case.kind)?;
+        let began = Instant::now();
         let outcome = (case.body)(&mut machine);
         let stopped = machine.stop_all();
         let log = machine.log();
@@ -76,7 +80,12 @@ impl Lab {
         match outcome.and(swept) {
             Err(error) if !error.is::<Skip>() => Err(anyhow!("{error:#}\n\n{log}{kernel}")),
             outcome => {
-                if ["WARNING:", "BUG:", "Call Trace"].iter().any(|sign| kernel.contains(sign)) {
+                if self.verbose {
+                    print!("\n{log}{kernel}took {:.1?}\n", began.elapsed());
+                } else if ["WARNING:", "BUG:", "Call Trace"]
+                    .iter()
+                    .any(|sign| kernel.contains(sign))
+                {
                     eprint!("\nThe kernel complained during {}:\n{kernel}", case.name);
                 }
                 outcome
@@ -89,7 +98,8 @@ pub fn run(mut arguments: Arguments, mut cases: Vec<Case>) -> ExitCode {
     // Cases share ports and devices, and a guest dies with the thread that started it.
     arguments.test_threads = Some(1);
     cases.sort_by_key(|case| case.kind);
-    let lab = Arc::new(Mutex::new(Lab::default()));
+    let verbose = arguments.nocapture || arguments.show_output;
+    let lab = Arc::new(Mutex::new(Lab { verbose, ..Lab::default() }));
     let trials = cases.into_iter().map(|case| {
         let lab = Arc::clone(&lab);
         Trial::ignorable_test(case.name.clone(), move || {
