@@ -1,0 +1,13 @@
+//! The C types and constants that we share with programs, libibverbs and the kernel.
+
+// These mirror C declarations whole and by their C names, used here or not.
+#![allow(non_camel_case_types, dead_code)]
+
+pub mod address;
+pub mod cma;
+mod errno;
+pub mod sa;
+pub mod ucma;
+pub mod verbs;
+
+pub use errno::{Errno, Result};
