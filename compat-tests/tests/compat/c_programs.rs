@@ -5,6 +5,7 @@ use crate::runner::Case;
 use crate::suites::{DEFAULT, Mode, SUITES, Suite};
 use anyhow::{Context, Result, ensure};
 use compat_tests::{Command, Kind, Library, Machine, Process, Skip, Status, build, paths};
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -42,7 +43,29 @@ pub fn cases() -> Result<Vec<Case>> {
     cases.push(Case::new(Kind::Host, "differences::name_only_compared_cases", move |_| {
         differences.check_names(&compared)
     }));
+    cases.push(Case::new(Kind::Host, "differential::every_export_is_called", |_| {
+        every_export_is_called()
+    }));
     Ok(cases)
+}
+
+fn rdma_symbols(file: &Path, which: &str) -> Result<BTreeSet<String>> {
+    let output = process::Command::new("nm").args(["--dynamic", which]).arg(file).output()?;
+    ensure!(output.status.success(), "nm cannot read {}", file.display());
+    let text = String::from_utf8(output.stdout)?;
+    let words = text.split(|c: char| c.is_whitespace() || c == '@');
+    Ok(words.filter(|word| word.starts_with("rdma_")).map(str::to_owned).collect())
+}
+
+fn every_export_is_called() -> Result<()> {
+    let mut uncalled = rdma_symbols(&Library::Preloaded.file()?, "--defined-only")?;
+    ensure!(!uncalled.is_empty(), "the library exports no rdma_* function");
+    for (directory, program) in programs()?.iter().filter(|(suite, _)| suite == "differential") {
+        let executable = build::compiled(&format!("{directory}/{program}"));
+        uncalled = &uncalled - &rdma_symbols(&executable, "--undefined-only")?;
+    }
+    ensure!(uncalled.is_empty(), "no differential program calls {uncalled:?}");
+    Ok(())
 }
 
 fn sorted_entries(directory: &Path) -> Result<Vec<PathBuf>> {

@@ -5,6 +5,7 @@ use compat_tests::{Kind, paths};
 use std::fs;
 
 const FILE: &str = "c/differences.txt";
+const REASONS: &str = "docs/differences.md";
 
 #[derive(Default)]
 struct Entry {
@@ -22,6 +23,7 @@ pub struct Differences(Vec<Entry>);
 
 impl Differences {
     pub fn load() -> Result<Self> {
+        let reasons = fs::read_to_string(paths::workspace().join(REASONS))?;
         let mut entries: Vec<Entry> = Vec::new();
         for line in fs::read_to_string(paths::source(FILE))?.lines().map(str::trim_end) {
             if line.is_empty() || line.starts_with('#') {
@@ -41,6 +43,10 @@ impl Differences {
             } else if line.starts_with("- ") || line.starts_with("+ ") {
                 entry.lines.push(line.to_owned());
             } else {
+                ensure!(
+                    reasons.lines().any(|section| section.strip_prefix("## ") == Some(line)),
+                    "{FILE}: \"{line}\" is not a section of {REASONS}"
+                );
                 entry.has_reason = true;
             }
         }

@@ -36,8 +36,24 @@ pub const DEFAULT: Suite = Suite {
     env: &[],
 };
 
+const COMPARED: Suite = Suite { mode: Mode::Differential, ..DEFAULT };
+const ON_EACH_KERNEL: Suite =
+    Suite { machines: &[Kind::Main, Kind::Oldest, Kind::Latest], ..COMPARED };
+const ON_IWARP_TOO: Suite =
+    Suite { machines: &[Kind::Main, Kind::Oldest, Kind::Latest, Kind::Iwarp], ..COMPARED };
+
 pub const SUITES: &[Suite] = &[
-    Suite { name: "differential", mode: Mode::Differential, ..DEFAULT },
-    Suite { name: "double", mode: Mode::Differential, machines: &[Kind::Host], ..DEFAULT },
+    Suite { name: "cm::fail_over", wrecks_network: true, ..DEFAULT },
+    Suite { name: "cm::ibacm_faults", private_mounts: true, ..DEFAULT },
+    Suite { name: "cm::qos", private_mounts: true, ..DEFAULT },
+    Suite { name: "cm::short_path", machines: ON_EACH_KERNEL.machines, ..DEFAULT },
+    Suite { name: "differential", ..COMPARED },
+    Suite { name: "differential::connections", ..ON_IWARP_TOO },
+    Suite { name: "differential::datagrams", ..ON_EACH_KERNEL },
+    Suite { name: "differential::devices::appear_and_vanish", wrecks_network: true, ..COMPARED },
+    Suite { name: "differential::endpoints", ..ON_IWARP_TOO },
+    Suite { name: "differential::ibacm_routes", private_mounts: true, ..COMPARED },
+    Suite { name: "differential::user_events", machines: &[Kind::Main, Kind::Latest], ..COMPARED },
+    Suite { name: "double", machines: &[Kind::Host], ..COMPARED },
     Suite { name: "machine", private_mounts: true, wrecks_network: true, ..DEFAULT },
 ];

@@ -1,0 +1,212 @@
+/* The type of service, from rdma_set_option, rdma_set_priority and RDMACM_TOS. */
+#include <dlfcn.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/auxv.h>
+#include <sys/stat.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "cm.h"
+#include "ibacm.h"
+#include "machine.h"
+
+#include <rdma/rdma_cma_ext.h>
+
+enum { UNSET = -1 };
+
+static int set_option(struct rdma_cm_id *id, uint8_t tos)
+{
+	return rdma_set_option(id, RDMA_OPTION_ID, RDMA_OPTION_ID_TOS, &tos, sizeof(tos));
+}
+
+static void expect_tos(struct rdma_cm_id *id, int tos)
+{
+	CHECK_EQ(id->route.path_rec->traffic_class, tos);
+	CHECK_EQ(cm_query_qp(id->qp).ah_attr.grh.traffic_class, tos);
+}
+
+static struct sockaddr *server_at(uint16_t port)
+{
+	return address_of(case_setting("COMPAT_SERVER_ADDR"), port);
+}
+
+static struct cm_pair connect_with(int (*set)(struct rdma_cm_id *, uint8_t), int client_tos,
+				   int listener_tos, uint16_t port)
+{
+	struct cm_pair pair = { cm_new_id("listener", RDMA_PS_TCP),
+				cm_new_id("client", RDMA_PS_TCP), NULL };
+
+	CHECK(listener_tos == UNSET || !set(pair.listener, listener_tos));
+	CHECK(!rdma_bind_addr(pair.listener, server_at(port)) && !rdma_listen(pair.listener, 1));
+	cm_resolve_addr(pair.client, address_of_client(AF_INET), server_at(port));
+	CHECK(client_tos == UNSET || !set(pair.client, client_tos));
+	cm_resolve_route(pair.client);
+	cm_connect(&pair);
+	return pair;
+}
+
+static void expect_both(struct cm_pair pair, int client_tos, int server_tos)
+{
+	expect_tos(pair.client, client_tos);
+	expect_tos(pair.server, server_tos);
+	cm_close(&pair);
+}
+
+static void expect_at_port(uint16_t port, int tos)
+{
+	expect_both(connect_with(NULL, UNSET, UNSET, port), tos, tos);
+}
+
+CASE(from_the_active_id)
+{
+	expect_at_port(4420, 0);
+	expect_both(connect_with(set_option, 104, UNSET, 4420), 104, 104);
+	expect_both(connect_with(rdma_set_priority, 96, UNSET, 4420), 96, 96);
+	expect_both(connect_with(rdma_set_priority, 0, UNSET, 4420), 0, 0);
+}
+
+CASE(from_the_listening_id)
+{
+	expect_both(connect_with(set_option, UNSET, 104, 4420), 0, 104);
+	expect_both(connect_with(rdma_set_priority, 32, 96, 4420), 32, 96);
+}
+
+CASE(with_a_route_from_ibacm)
+{
+	ibacm_start(IBACM_UNIX, ibacm_answer);
+	expect_both(connect_with(set_option, 104, UNSET, 4420), 104, 104);
+}
+
+CASE(priority_after_the_route_is_refused)
+{
+	struct cm_pair pair = cm_prepare(RDMA_PS_TCP, AF_INET);
+
+	CHECK_ERRNO(rdma_set_priority(pair.client, 96), EINVAL);
+	CHECK_ERRNO(rdma_set_priority(NULL, 96), EINVAL);
+	cm_connect(&pair);
+	expect_both(pair, 0, 0);
+}
+
+CASE(variable_by_port_with_a_default)
+{
+	setenv("RDMACM_TOS", "4420=104,4421=0,32", 1);
+	expect_at_port(4420, 104);
+	expect_at_port(4421, 0);
+	expect_at_port(4422, 32);
+}
+
+CASE(variable_without_a_default)
+{
+	setenv("RDMACM_TOS", "4420=104", 1);
+	expect_at_port(4420, 104);
+	expect_at_port(4421, 0);
+}
+
+CASE(variable_as_people_type_it)
+{
+	setenv("RDMACM_TOS", " 0X20 ,, 4420 = 104 ,\r\n", 1);
+	expect_at_port(4420, 104);
+	expect_at_port(4421, 32);
+}
+
+CASE(variable_reaches_listeners_and_endpoints)
+{
+	struct rdma_addrinfo *found;
+	struct rdma_cm_id *id;
+
+	setenv("RDMACM_TOS", "4420=104", 1);
+	expect_both(connect_with(set_option, 64, UNSET, 4420), 64, 104);
+	CHECK_EQ(rdma_getaddrinfo(case_setting("COMPAT_SERVER_ADDR"), "4420", NULL, &found), 0);
+	CHECK_EQ(rdma_create_ep(&id, found, NULL, NULL), 0);
+	CHECK_EQ(id->route.path_rec->traffic_class, 104);
+}
+
+CASE(the_programs_own_setting_wins)
+{
+	setenv("RDMACM_TOS", "4420=104,32", 1);
+	expect_both(connect_with(set_option, 64, 8, 4420), 64, 8);
+	expect_both(connect_with(rdma_set_priority, 64, 8, 4421), 64, 8);
+	expect_both(connect_with(set_option, 0, 0, 4420), 0, 0);
+}
+
+/* Connects in a child, where the variables are read afresh, and returns what it logged. */
+static const char *log_of_ignored(const char *value, const char *level)
+{
+	static char text[4096];
+	FILE *log = tmpfile();
+	int status = -1;
+
+	CHECK(log);
+	if (!fork()) {
+		setenv("RDMACM_TOS", value, 1);
+		setenv("RDMACM_LOG", level, 1);
+		dup2(fileno(log), STDERR_FILENO);
+		expect_at_port(4420, 0);
+		_exit(0);
+	}
+	wait(&status);
+	rewind(log);
+	text[fread(text, 1, sizeof(text) - 1, log)] = '\0';
+	fclose(log);
+	if (status)
+		FAIL("with %s: %s", value, text);
+	return text;
+}
+
+CASE(malformed_variable_is_ignored_whole)
+{
+	const char *const values_and_reasons[][2] = {
+		{ "4420=104,256", "from 0 to 255" },
+		{ "32,70000=8", "from 1 to 65535" },
+		{ "4420=104,32,64", "second default" },
+		{ "4420=104,x\ny", "x\\ny" },
+	};
+
+	for (size_t i = 0; i < sizeof(values_and_reasons) / sizeof(*values_and_reasons); i++) {
+		const char *log = log_of_ignored(values_and_reasons[i][0], "warn");
+
+		if (!strstr(log, "RDMACM_TOS") || !strstr(log, values_and_reasons[i][1]) ||
+		    strchr(log, '\n')[1])
+			FAIL("not one line with the reason: %s", log);
+	}
+	CHECK(!*log_of_ignored("4420=104,256", ""));
+}
+
+static struct stat loaded_library(const char **path)
+{
+	struct stat file;
+	Dl_info library;
+
+	CHECK(dladdr(dlsym(RTLD_NEXT, "rdma_create_id"), &library) &&
+	      !stat(library.dli_fname, &file));
+	*path = library.dli_fname;
+	return file;
+}
+
+CASE(variables_are_not_read_in_setuid_programs)
+{
+	const char *path;
+	char inode[32];
+
+	snprintf(inode, sizeof(inode), "%ju", (uintmax_t)loaded_library(&path).st_ino);
+	if (getauxval(AT_SECURE)) {
+		CHECK(!strcmp(case_setting("LIBRARY_INODE"), inode) && getenv("RDMACM_TOS"));
+		expect_at_port(4420, 0);
+		CHECK_ERRNO(access("log", F_OK), ENOENT);
+		return;
+	}
+	/* Such a program ignores LD_PRELOAD, so the library takes the installed one's place. */
+	setenv("LIBRARY", path, 1);
+	setenv("LIBRARY_INODE", inode, 1);
+	machine_run(
+		"mount --bind \"$LIBRARY\" \"$(ldconfig -p | awk '$1 == \"librdmacm.so.1\" { print $NF; exit }')\"");
+	setenv("RDMACM_TOS", "104", 1);
+	setenv("RDMACM_LOG", "debug", 1);
+	setenv("RDMACM_LOG_FILE", "log", 1);
+	/* The kernel treats a differing effective group exactly as it does a set-id file. */
+	CHECK_EQ(setegid(getgid() + 1), 0);
+	execl("/proc/self/exe", "qos", "variables_are_not_read_in_setuid_programs", (char *)NULL);
+	FAIL("cannot run again");
+}
