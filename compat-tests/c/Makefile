@@ -3,7 +3,7 @@
 #   HEADERS    the directory that holds rdma/rdma_cma.h
 #   LIBRDMACM  the file to link to; which one a program runs on is chosen when it starts
 
-FLAGS := -std=gnu11 -O1 -g -Wall -Wextra -Werror -pthread -D_GNU_SOURCE -fPIC -Isupport -I$(HEADERS)
+FLAGS := -std=gnu11 -O1 -g -Wall -Wextra -Werror -pthread -D_GNU_SOURCE -fPIC -Isupport $(HEADERS:%=-I%)
 objects = $(patsubst %.c,$(OUT)/%.o,$(wildcard $(1)))
 
 PROGRAMS := $(patsubst %.c,$(OUT)/%,$(filter-out support/%,$(wildcard */*.c)))

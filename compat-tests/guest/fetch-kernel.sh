@@ -29,7 +29,8 @@ unpack() {
 fetch_kernel() {
     local mirror
     # shellcheck disable=SC2016 # apt expands it
-    mirror=$(apt-get indextargets --no-release-info --format '$(REPO_URI)' | grep -m1 -E '/debian/?$|debian\.list')
+    mirror=$(apt-get indextargets --no-release-info --format '$(REPO_URI)' 'Component: main' |
+        grep -E '/debian(\.list)?/?$' | sed -n 1p)
     mkdir -p apt/lists/partial
     echo "deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] $mirror $suite main" >apt/sources.list
     suite_apt get update
@@ -47,7 +48,7 @@ build_siw() {
     unpack "linux-headers-$release" 'linux-(headers|kbuild)'
     tar -xf root/usr/src/linux-source-*.tar.xz --strip-components=4 --wildcards '*/drivers/infiniband/sw/siw'
     make -s -j"$(nproc)" -C root/usr/src/linux-headers-*-common O="$PWD/root/usr/src/linux-headers-$release" \
-        M="$PWD/siw" CONFIG_RDMA_SIW=m CONFIG_DEBUG_INFO_BTF_MODULES= modules
+        M="$PWD/siw" CC=gcc CONFIG_RDMA_SIW=m CONFIG_DEBUG_INFO_BTF_MODULES= modules
     mv siw/siw.ko .
     rm -r siw root/usr/src
 }

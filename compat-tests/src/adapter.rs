@@ -5,7 +5,7 @@ use anyhow::{Context, Result};
 use std::{env, fs};
 
 /// Set to an address of the adapter, this turns the guests off.
-const ADDRESS: &str = "COMPAT_SERVER_ADDR";
+pub const ADDRESS: &str = "COMPAT_SERVER_ADDR";
 
 pub fn address() -> Option<String> {
     setting(ADDRESS)
@@ -16,7 +16,7 @@ fn setting(name: &str) -> Option<String> {
 }
 
 /// Takes what the user set, and works out the rest from the address.
-pub fn describe(node: &mut Node) -> Result<()> {
+pub(crate) fn describe(node: &mut Node) -> Result<()> {
     let address = address().with_context(|| format!("{ADDRESS} is not set"))?;
     let netdev = match setting("COMPAT_NETDEV") {
         Some(netdev) => netdev,
@@ -44,6 +44,23 @@ pub fn describe(node: &mut Node) -> Result<()> {
     let present = settings.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?)));
     node.settings.extend(present);
     Ok(())
+}
+
+/// An IPv4 address of an RDMA interface that has a carrier, if the node has one.
+pub fn discover(node: &mut Node) -> Result<Option<String>> {
+    if fs::metadata("/dev/infiniband/rdma_cm").is_err() {
+        return Ok(None);
+    }
+    // "eth0  UP  192.0.2.1/24"
+    for line in node.query(["ip", "-4", "-brief", "address", "show", "up"])?.lines() {
+        if let [netdev, "UP" | "UNKNOWN", address, ..] =
+            line.split_whitespace().collect::<Vec<_>>()[..]
+            && device_of(node, netdev).is_ok()
+        {
+            return Ok(address.split('/').next().map(str::to_owned));
+        }
+    }
+    Ok(None)
 }
 
 fn device_of(node: &mut Node, netdev: &str) -> Result<String> {

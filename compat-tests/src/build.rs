@@ -19,25 +19,32 @@ pub fn compiled(path: &str) -> PathBuf {
     paths::target("compat/c").join(path)
 }
 
-/// Brings the release library and the C programs up to date.
-pub fn everything() -> Result<()> {
+/// Brings up to date what [`crate::Library::serve`] needs: the release library and the witness.
+pub fn library() -> Result<()> {
     if env::var_os(library::OVERRIDE).is_none() {
         run(Command::new(env!("CARGO"))
             .args(["build", "--release", "--quiet"])
             .current_dir(paths::workspace()))?;
     }
+    run(make()?.arg(compiled("witness.so")))
+}
+
+/// Brings the C programs up to date as well.
+pub fn everything() -> Result<()> {
+    library()?;
     // Linked to upstream where possible, as the binaries that people already have were.
     let librdmacm = library::upstream65("lib/librdmacm.so.1").or_else(|_| library::ours())?;
-    let mut headers = paths::workspace().join("abi/include");
-    if !headers.exists() {
-        headers = library::upstream65("include")?;
-    }
-    run(Command::new("make")
-        .current_dir(paths::source("c"))
+    run(make()?
+        .arg(format!("HEADERS={}", paths::workspace().join("abi/include").display()))
+        .arg(format!("LIBRDMACM={}", librdmacm.display())))
+}
+
+fn make() -> Result<Command> {
+    let mut make = Command::new("make");
+    make.current_dir(paths::source("c"))
         .env_remove("MAKEFLAGS")
         .arg("--silent")
         .arg(format!("--jobs={}", thread::available_parallelism()?))
-        .arg(format!("OUT={}", paths::target("compat/c").display()))
-        .arg(format!("HEADERS={}", headers.display()))
-        .arg(format!("LIBRDMACM={}", librdmacm.display())))
+        .arg(format!("OUT={}", paths::target("compat/c").display()));
+    Ok(make)
 }

@@ -59,7 +59,7 @@ impl Guest {
             .arg(initrd)
             .arg("-append")
             .arg(format!(
-                "console={serial} loglevel=5 oops=panic panic=-1 mitigations=off no_timer_check"
+                "console={serial} loglevel=5 oops=panic panic=-1 mitigations=off no_timer_check tsc=reliable"
             ))
             .stderr(fs::File::create(directory.path().join("qemu"))?);
         let cable = card.map(|Card(number, cable)| {

@@ -3,7 +3,7 @@
 //! A [`Machine`] has one or two [`Node`]s, each served by an agent that starts [`Command`]s.
 //! The agent is the calling program itself, so `main` must begin with [`serve_if_agent`].
 
-mod adapter;
+pub mod adapter;
 mod agent;
 pub mod build;
 mod guest;
@@ -12,6 +12,7 @@ mod machine;
 mod node;
 pub mod paths;
 mod process;
+pub mod programs;
 mod protocol;
 mod skip;
 

@@ -1,5 +1,5 @@
 use crate::guest::{Card, Guest};
-use crate::{Command, Node, Skip, adapter, agent, paths};
+use crate::{Command, Node, Process, Skip, adapter, agent, paths};
 use anyhow::{Result, anyhow};
 use std::os::unix::net::UnixStream;
 use std::time::Duration;
@@ -174,7 +174,12 @@ impl Machine {
     /// Every process since the last sweep, with its output.
     pub fn log(&self) -> String {
         let emulators = self.guests.iter().map(Guest::emulator_messages);
-        self.nodes.iter().map(Node::log).chain(emulators).collect()
+        self.processes().map(Process::to_string).chain(emulators).collect()
+    }
+
+    /// Every process since the last sweep, except finished queries.
+    pub fn processes(&self) -> impl Iterator<Item = &Process> {
+        self.nodes.iter().flat_map(Node::processes)
     }
 
     /// The guests' warnings and oopses since the last call.

@@ -110,9 +110,8 @@ impl Node {
         Ok(output)
     }
 
-    /// Everything that was run since the last sweep, with its output.
-    pub fn log(&self) -> String {
-        self.processes.iter().map(Process::to_string).collect()
+    pub(crate) fn processes(&self) -> &[Process] {
+        &self.processes
     }
 
     /// Kills what is still running.

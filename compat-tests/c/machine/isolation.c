@@ -8,6 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/file.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -61,7 +62,7 @@ static void check_then_wreck(void)
 	case_setting("COMPAT_DISPOSABLE");
 	check_addresses();
 	CHECK_EQ(if_nametoindex("bond7"), 0);
-	CHECK(open("/run/leftover", O_CREAT | O_EXCL | O_WRONLY, 0600) >= 0);
+	CHECK_EQ(mkdir("/run/leftover", 0700), 0);
 
 	leave_a_daemon_behind();
 	CHECK_EQ(system("ip link add bond7 type bond && rdma link delete $COMPAT_DEVICE && "

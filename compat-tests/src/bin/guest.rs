@@ -46,7 +46,7 @@ fn run() -> Result<u8> {
     let mut command = Command::new(arguments);
     command.directory = Some(env::current_dir()?);
     if let Some(library) = library {
-        build::everything()?;
+        build::library()?;
         command = library.serve(command)?;
     }
     let mut machine = Machine::start(kind)?;

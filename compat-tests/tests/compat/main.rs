@@ -2,6 +2,7 @@
 
 mod c_programs;
 mod differences;
+mod distro_programs;
 mod runner;
 mod suites;
 
@@ -12,6 +13,7 @@ fn main() -> Result<ExitCode> {
     compat_tests::serve_if_agent();
     let arguments = libtest_mimic::Arguments::from_args();
     compat_tests::build::everything()?;
-    let cases = c_programs::cases()?;
+    let mut cases = distro_programs::cases();
+    cases.extend(c_programs::cases()?);
     Ok(runner::run(arguments, cases))
 }

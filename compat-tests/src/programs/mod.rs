@@ -1,0 +1,124 @@
+//! Unmodified programs, as a server and a client, with a chosen library on each end.
+
+mod row;
+mod table;
+
+use crate::{Command, Handle, Library, Machine, Node, Process, paths, upstream65};
+use anyhow::{Result, bail, ensure};
+pub use row::{Ends, Program, Ready};
+use std::time::{Duration, Instant};
+pub use table::PROGRAMS;
+
+const LIMIT: Duration = Duration::from_secs(180);
+const ATTEMPTS: usize = 10;
+
+/// Runs the row once and checks it. The output stays in the machine's log.
+pub fn run(machine: &mut Machine, program: &Program, ends: Ends) -> Result<()> {
+    for _ in 0..ATTEMPTS {
+        let (server, client) =
+            (prepare(machine, program.server, ends.0)?, prepare(machine, program.client, ends.1)?);
+        let packets_before = packets_sent(machine, program)?;
+        let server = match program.server {
+            "" => None,
+            _ => Some(start_server(machine.server(), server, program.ready)?),
+        };
+        let client = machine.client().start(client)?;
+        let raced =
+            |client: &Process| program.own_race.iter().any(|sign| client.stderr.contains(sign));
+        if machine.client().watch(client, LIMIT, raced)? {
+            eprint!("(lost its own race; again) ");
+            machine.sweep()?;
+            continue;
+        }
+        check(machine.client().wait(client, Duration::ZERO)?, program.client_says)?;
+        if let Some(server) = server {
+            check_server(machine.server(), server, program)?;
+        }
+        if let (Some(before), Some(after)) = (packets_before, packets_sent(machine, program)?) {
+            ensure!(
+                after - before >= program.packets,
+                "only {} RDMA packets were sent",
+                after - before
+            );
+        }
+        return Ok(());
+    }
+    bail!("the client was refused {ATTEMPTS} times");
+}
+
+/// Expands a row's command line. See [`Program::server`].
+fn prepare(machine: &Machine, line: &str, library: Library) -> Result<Command> {
+    let mut command = Command::default();
+    for word in line.split_whitespace() {
+        let word =
+            match word.split_once('{').and_then(|(head, rest)| Some((head, rest.split_once('}')?)))
+            {
+                Some((head, (name, tail))) => {
+                    let value = match name {
+                        "UPSTREAM65" => upstream65("bin")?.display().to_string(),
+                        "SOURCE" => paths::source("").display().to_string(),
+                        _ => machine.setting(&format!("COMPAT_{name}"))?,
+                    };
+                    format!("{head}{value}{tail}")
+                }
+                None => word.to_owned(),
+            };
+        match word.split_once('=') {
+            Some((name, value)) if command.argv.is_empty() => command = command.env(name, value),
+            _ => command.argv.push(word),
+        }
+    }
+    machine.permit(library.serve(command)?)
+}
+
+fn start_server(node: &mut Node, command: Command, ready: Ready) -> Result<Handle> {
+    let count = |node: &mut Node| -> Result<usize> {
+        Ok(match ready {
+            Ready::Listening => {
+                node.query(["rdma", "resource", "show", "cm_id"])?.matches(" LISTEN ").count()
+            }
+            Ready::ListeningOnTcp => node.query(["ss", "-Hltn"])?.lines().count(),
+        })
+    };
+    let others = count(node)?;
+    let server = node.start(command)?;
+    let deadline = Instant::now() + LIMIT;
+    while count(node)? <= others {
+        let ended =
+            node.watch(server, Duration::from_millis(50), |server| server.status.is_some())?;
+        ensure!(!ended, "the server ended before it was ready");
+        ensure!(Instant::now() < deadline, "the server never became ready");
+    }
+    Ok(server)
+}
+
+fn check_server(node: &mut Node, server: Handle, program: &Program) -> Result<()> {
+    if !program.server_stays {
+        return check(node.wait(server, LIMIT)?, program.server_says);
+    }
+    ensure!(node.process(server).status.is_none(), "the server did not stay");
+    let server = node.stop(server, libc::SIGKILL)?;
+    server.check_libraries()?;
+    check_output(server, program.server_says)
+}
+
+fn check(process: &Process, says: &[&str]) -> Result<()> {
+    check_output(process.check()?, says)
+}
+
+fn check_output(process: &Process, says: &[&str]) -> Result<()> {
+    for text in says {
+        ensure!(process.stdout.contains(text), "{} never said {text:?}", process.command.argv[0]);
+    }
+    Ok(())
+}
+
+/// Soft-RoCE's count, where the row asks for it. Other devices have no such counter.
+fn packets_sent(machine: &mut Machine, program: &Program) -> Result<Option<u64>> {
+    let device = machine.setting("COMPAT_DEVICE")?;
+    if program.packets == 0 || !device.starts_with("rxe") {
+        return Ok(None);
+    }
+    let counter = format!("/sys/class/infiniband/{device}/ports/1/hw_counters/sent_pkts");
+    Ok(Some(machine.client().query(["cat", &counter])?.trim().parse()?))
+}

@@ -1,0 +1,197 @@
+//! The programs. `docs/compatibility.md` summarises this table.
+
+use super::row::*;
+
+macro_rules! rping {
+    ($name:literal, $family:literal, $options:literal) => {
+        Program {
+            name: concat!("rping::", $name),
+            server: concat!("rping -s -a {SERVER_ADDR", $family, "} -C 5 -vV ", $options),
+            client: concat!(
+                "rping -c -a {SERVER_ADDR",
+                $family,
+                "} -I {CLIENT_ADDR",
+                $family,
+                "} -C 5 -vV ",
+                $options
+            ),
+            server_says: &["rdma-ping-4: "],
+            client_says: &["rdma-ping-4: "],
+            ..DEFAULT
+        }
+    };
+}
+
+macro_rules! ucmatose {
+    ($name:literal, $options:literal) => {
+        Program {
+            name: concat!("ucmatose::", $name),
+            server: concat!("ucmatose -b {SERVER_ADDR} -c 4 ", $options),
+            client: concat!("ucmatose -s {SERVER_ADDR} -b {CLIENT_ADDR} -c 4 ", $options),
+            server_says: &["data transfers complete", "return status 0"],
+            client_says: &["data transfers complete", "return status 0"],
+            ..DEFAULT
+        }
+    };
+}
+
+macro_rules! perftest {
+    ($program:literal, $variant:literal, $options:literal, $ends:expr) => {
+        Program {
+            name: concat!("perftest::", $program, $variant),
+            server: concat!("ib_", $program, " -R -F -d {DEVICE} -n 20 ", $options),
+            client: concat!(
+                "ib_",
+                $program,
+                " -R -F -d {DEVICE} -n 20 ",
+                $options,
+                " {SERVER_ADDR}"
+            ),
+            client_says: &["#iterations"],
+            packets: 20,
+            own_race: PERFTEST_RACE,
+            ends: $ends,
+            ..DEFAULT
+        }
+    };
+}
+
+/// With `-R`, perftest synchronises over a first connection, and only then does the server listen
+/// for the second, which the client may already have asked for. Its own retry then crashes.
+/// These are how the client reports that nobody listened for the second: RC, UD and iWARP.
+const PERFTEST_RACE: &[&str] = &[
+    "Event: RDMA_CM_EVENT_REJECTED; error: 8.",
+    "Event: RDMA_CM_EVENT_UNREACHABLE; error: 1.",
+    "Failed to connect through RDMA CM.\nERRNO: Connection refused.",
+];
+
+pub const PROGRAMS: &[Program] = &[
+    Program { ends: BOTH_MIXES, elsewhere: EVERYWHERE, ..rping!("ipv4", "", "") },
+    Program { ends: MIX_B, elsewhere: EVERYWHERE, ..rping!("ipv6", "6", "") },
+    // On iWARP, rping -q calls rdma_establish where the kernel refuses it.
+    Program { elsewhere: EVERY_ROCE, ..rping!("own_qp", "", "-q") },
+    Program {
+        server: "stdbuf -oL rping -s -a {SERVER_ADDR} -C 5 -vV -P",
+        server_stays: true,
+        ends: MIX_B,
+        ..rping!("persistent", "", "")
+    },
+    Program { ends: BOTH_MIXES, elsewhere: EVERYWHERE, ..ucmatose!("plain", "") },
+    Program { ends: MIX_B, elsewhere: EVERYWHERE, ..ucmatose!("migrate", "-m") },
+    ucmatose!("tos_and_ack_timeout", "-t 32 -a 14"),
+    Program { ends: MIX_B, elsewhere: EVERY_ROCE, ..ucmatose!("ib_port_space", "-P ib") },
+    Program {
+        name: "udaddy",
+        server: "udaddy -b {SERVER_ADDR}",
+        client: "udaddy -s {SERVER_ADDR} -b {CLIENT_ADDR}",
+        server_says: &["data transfers complete", "return status 0"],
+        client_says: &["data transfers complete", "return status 0"],
+        ends: BOTH_MIXES,
+        elsewhere: EVERY_ROCE,
+        ..DEFAULT
+    },
+    // Joins only: on Soft-RoCE, mckey's data does not arrive, whichever the library.
+    Program {
+        name: "mckey::join",
+        client: "mckey -m 239.1.1.1 -b {CLIENT_ADDR} -C 0",
+        client_says: &["joined dgid: ::ffff:239.1.1.1", "return status 0"],
+        ends: EACH_WAY,
+        elsewhere: EVERY_ROCE,
+        ..DEFAULT
+    },
+    Program {
+        name: "mckey::join_send_only",
+        client: "mckey -m 239.1.1.1 -b {CLIENT_ADDR} -C 0 -s -o",
+        client_says: &["joined dgid: ::ffff:239.1.1.1", "return status 0"],
+        ends: OURS,
+        ..DEFAULT
+    },
+    Program {
+        name: "rdma_server",
+        server: "rdma_server",
+        client: "rdma_client -s {SERVER_ADDR}",
+        server_says: &["rdma_server: end 0"],
+        client_says: &["rdma_client: end 0"],
+        ends: BOTH_MIXES,
+        elsewhere: EVERYWHERE,
+        ..DEFAULT
+    },
+    Program {
+        name: "rdma_xserver",
+        server: "rdma_xserver",
+        client: "rdma_xclient -s {SERVER_ADDR}",
+        server_says: &["rdma_xserver: end 0"],
+        client_says: &["rdma_xclient: end 0"],
+        ends: MIX_B,
+        ..DEFAULT
+    },
+    Program {
+        name: "cmtime::distro",
+        server: "cmtime -b {SERVER_ADDR} -c 20",
+        client: "cmtime -s {SERVER_ADDR} -b {CLIENT_ADDR} -c 20",
+        server_stays: true,
+        client_says: &["us / conn"],
+        elsewhere: EVERYWHERE,
+        ..DEFAULT
+    },
+    Program {
+        name: "cmtime::version65",
+        server: "{UPSTREAM65}/cmtime -L -b {SERVER_ADDR} -C {SERVER_ADDR} -c 10 -q 1000",
+        client: "{UPSTREAM65}/cmtime -b {CLIENT_ADDR} -C {SERVER_ADDR} -c 10 -q 5000",
+        ready: Ready::ListeningOnTcp,
+        server_says: &["qp_conn", "cm_conn"],
+        client_says: &["qp_conn", "cm_conn"],
+        ends: MIX_65,
+        ..DEFAULT
+    },
+    Program { elsewhere: EVERYWHERE, ..perftest!("send_bw", "", "", MIX_A) },
+    perftest!("send_lat", "", "", MIX_B),
+    Program { elsewhere: EVERYWHERE, ..perftest!("write_bw", "", "", MIX_B) },
+    perftest!("write_lat", "", "", MIX_A),
+    Program { elsewhere: EVERYWHERE, ..perftest!("read_bw", "", "", MIX_A) },
+    perftest!("read_lat", "", "", MIX_B),
+    perftest!("atomic_bw", "", "", MIX_B),
+    perftest!("atomic_lat", "", "", MIX_A),
+    perftest!("send_bw", "_ud", "-c UD -s 512", MIX_B),
+    perftest!("send_lat", "_ud", "-c UD -s 512", MIX_A),
+    perftest!("write_bw", "_four_qps", "-q 4", MIX_A),
+    perftest!("write_bw", "_tos", "--tos=96", MIX_B),
+    Program {
+        name: "test_rdmacm_py",
+        client: "/usr/bin/python3 {SOURCE}python/run_rdmacm_tests.py",
+        client_says: &["10 run, 0 skipped, 0 crashed"],
+        ends: EACH_WAY,
+        ..DEFAULT
+    },
+    Program {
+        name: "libfabric",
+        server: "fi_pingpong -p verbs -e msg -d {DEVICE} -I 10 -S 4096 -c",
+        client: "fi_pingpong -p verbs -e msg -d {DEVICE} -I 10 -S 4096 -c {SERVER_ADDR}",
+        ready: Ready::ListeningOnTcp,
+        server_says: &["=10"],
+        client_says: &["=10"],
+        packets: 10,
+        ..DEFAULT
+    },
+    Program {
+        name: "ucx",
+        server: "UCX_IB_ASYNC_EVENTS=n UCX_TLS=rc_verbs,ud_verbs UCX_SOCKADDR_TLS_PRIORITY=rdmacm \
+                 io_demo -p 1337 -d 4096",
+        client: "UCX_IB_ASYNC_EVENTS=n UCX_TLS=rc_verbs,ud_verbs UCX_SOCKADDR_TLS_PRIORITY=rdmacm \
+                 io_demo -p 1337 -d 4096 -i 20 -o read,write {SERVER_ADDR}",
+        server_stays: true,
+        client_says: &["after 1 attempts", "Client exit with status 'OK'"],
+        packets: 20,
+        ends: MIX_B,
+        ..DEFAULT
+    },
+    Program {
+        name: "fio",
+        server: "fio --thread --name=j --ioengine=rdma --port=8998 --bs=4k --size=256k --iodepth=1 --rw=read",
+        client: "fio --thread --name=j --ioengine=rdma --port=8998 --bs=4k --size=256k --iodepth=1 --rw=write \
+                 --hostname={SERVER_ADDR} --verb=write",
+        client_says: &["err= 0", "io=256KiB"],
+        packets: 64,
+        ..DEFAULT
+    },
+];

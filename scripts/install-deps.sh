@@ -1,0 +1,41 @@
+#!/bin/bash
+# install-deps.sh demo|test|lint: installs the Debian packages that the target lacks, if any.
+set -euo pipefail
+
+case $(dpkg --print-architecture) in
+    arm64) qemu="qemu-system-arm" ;;
+    *) qemu="qemu-system-x86" ;;
+esac
+build=(gcc libc6-dev make libibverbs-dev)
+guest=("$qemu" busybox-static cpio debian-archive-keyring ibverbs-providers iproute2 kmod xz-utils)
+demo=("${build[@]}" "${guest[@]}" perftest rdmacm-utils)
+test=("${demo[@]}" fio libelf1 libfabric-bin python3-pyverbs ucx-utils)
+lint=("${build[@]}" cppcheck git python3-venv shellcheck)
+
+case ${1:-} in
+    demo) wanted=("${demo[@]}") ;;
+    test) wanted=("${test[@]}") ;;
+    lint) wanted=("${lint[@]}") ;;
+    *) echo "usage: $0 demo|test|lint" >&2 && exit 2 ;;
+esac
+
+# Debian's plain rustc is too old; the one that builds its browsers is not.
+if ! command -v cargo >/dev/null; then
+    wanted+=(ca-certificates cargo-web rustc-web rustfmt-web rust-web-clippy)
+fi
+
+missing=()
+for package in "${wanted[@]}"; do
+    dpkg-query -W -f '${db:Status-Status}\n' "$package" 2>/dev/null | grep -x installed >/dev/null ||
+        missing+=("$package")
+done
+[ ${#missing[@]} -gt 0 ] || exit 0
+
+apt=(env DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=300 -o Acquire::Retries=3)
+[ "$(id -u)" = 0 ] || apt=(sudo "${apt[@]}")
+echo "Installing ${missing[*]}"
+"${apt[@]}" update || echo "Some package lists are stale; trying with what there is." >&2
+if ! "${apt[@]}" install -y --no-install-recommends "${missing[@]}"; then
+    command -v cargo >/dev/null || echo "If Debian has no cargo-web here, install Rust with rustup first." >&2
+    exit 1
+fi

@@ -1,0 +1,24 @@
+#!/bin/bash
+# Every linter, over every file of its language that git does not ignore.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+files() { git ls-files -z --cached --others --exclude-standard -- "$@"; }
+
+cargo fmt --all --check
+cargo clippy --workspace --all-targets -- -D warnings
+
+files '*.sh' .ci/run compat-tests/guest/init | xargs -0 shellcheck
+
+files '*.c' | xargs -0 cppcheck --quiet --error-exitcode=1 --enable=warning,portability --inline-suppr \
+    --std=c11 --library=posix --library=gnu -j "$(nproc)" -D_GNU_SOURCE -Icompat-tests/c/support
+
+# Debian 12 does not package ruff.
+version=0.17.8
+venv=${XDG_CACHE_HOME:-$HOME/.cache}/librdmacm-rs/ruff-$version
+if [ ! -x "$venv/bin/ruff" ]; then
+    python3 -m venv "$venv"
+    "$venv/bin/pip" install --quiet --disable-pip-version-check "ruff==$version"
+fi
+"$venv/bin/ruff" check --no-cache
+"$venv/bin/ruff" format --no-cache --check
