@@ -1,4 +1,20 @@
 //! A drop-in replacement for rdma-core's `librdmacm.so.1`.
+//!
+//! Each module imports only from those listed after it; `docs/design.md` says why.
 
-#[allow(unused_imports)]
+#[allow(unsafe_code)]
+mod ffi;
+
+mod cm;
+
+mod resolve;
+
+#[allow(unsafe_code)]
+mod verbs;
+
+#[allow(unsafe_code)]
+mod sys;
+
+mod proto;
+
 mod abi;

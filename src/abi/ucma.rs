@@ -229,7 +229,7 @@ pub struct ucma_abi_ud_param {
 }
 
 #[repr(C)]
-#[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]
+#[derive(Clone, Copy, Default, FromBytes, IntoBytes, Immutable)]
 pub struct ucma_abi_ece {
     pub vendor_id: u32,
     pub attr_mod: u32,

@@ -1,0 +1,259 @@
+//! Fetching an event from the kernel, and the work that is done before the program sees it.
+
+use std::ffi::{CStr, c_int};
+use std::fmt;
+use std::os::fd::RawFd;
+
+use zerocopy::FromZeros;
+
+use super::explain;
+use super::id::{Id, Locked, Phase};
+use super::kernel::{self, KernelId};
+use crate::abi::cma::*;
+use crate::abi::ucma::{ucma_abi_conn_param, ucma_abi_event_resp, ucma_abi_ud_param};
+use crate::abi::verbs::IBV_TRANSPORT_IB;
+use crate::abi::{Errno, Result};
+use crate::proto::ucma::event_param;
+use crate::sys::cancel;
+use crate::sys::heap::Shared;
+use crate::sys::log::{Text, debug};
+use crate::sys::memory::Cookie;
+
+/// An event that is acknowledged when it is dropped, which locks its id.
+pub struct Event {
+    /// For a request, the new id.
+    pub id: Shared<Id>,
+    pub kind: rdma_cm_event_type,
+    pub status: c_int,
+    pub param: Param,
+    pub(super) group_context: Option<Cookie>,
+    receipt: Receipt,
+}
+
+pub enum Param {
+    None,
+    Connection(ucma_abi_conn_param),
+    Datagram(ucma_abi_ud_param),
+    Argument(u64),
+}
+
+/// The kernel counts each event against an id, which cannot be destroyed until this is dropped.
+struct Receipt {
+    debtor: Shared<Id>,
+    uid: u64,
+}
+
+impl Receipt {
+    fn of(raw: &ucma_abi_event_resp) -> Option<Self> {
+        Some(Self { debtor: Id::by_uid(raw.uid)?, uid: raw.uid })
+    }
+}
+
+impl Drop for Receipt {
+    fn drop(&mut self) {
+        self.debtor.acknowledge(self.uid);
+    }
+}
+
+impl Event {
+    pub fn listener(&self) -> Option<&Id> {
+        (self.kind == RDMA_CM_EVENT_CONNECT_REQUEST).then(|| self.debtor())
+    }
+
+    pub(super) fn debtor(&self) -> &Id {
+        &self.receipt.debtor
+    }
+
+    /// The id's own uid, or a multicast group's.
+    pub(super) fn uid(&self) -> u64 {
+        self.receipt.uid
+    }
+
+    pub fn private_data(&self) -> &[u8] {
+        match &self.param {
+            Param::Connection(param) => param.private_data.get(..param.private_data_len.into()),
+            Param::Datagram(param) => param.private_data.get(..param.private_data_len.into()),
+            _ => None,
+        }
+        .unwrap_or_default()
+    }
+
+    /// The event as the result of a call.
+    pub fn outcome(&self) -> Result<()> {
+        match (self.kind, self.status) {
+            (_, 0) => Ok(()),
+            // A positive status is the peer's reason, not an errno.
+            (RDMA_CM_EVENT_REJECTED, _) | (RDMA_CM_EVENT_UNREACHABLE, 1..) => {
+                Err(Errno::ECONNREFUSED)
+            }
+            (_, status) => Err(Errno(status.saturating_abs())),
+        }
+    }
+
+    /// Turns the event into `error_kind` if our part of it failed.
+    pub(super) fn fail_on(&mut self, result: Result<()>, error_kind: rdma_cm_event_type) {
+        if let Err(Errno(code)) = result {
+            (self.kind, self.status) = (error_kind, -code);
+        }
+    }
+}
+
+/// The kernel's reply. libc can act on a cancellation after the kernel has filled it, and then
+/// the event must still be counted, or its id could never be destroyed.
+struct Fetched {
+    channel: RawFd,
+    raw: ucma_abi_event_resp,
+}
+
+impl Drop for Fetched {
+    fn drop(&mut self) {
+        if Receipt::of(&self.raw).is_some() && self.raw.event == RDMA_CM_EVENT_CONNECT_REQUEST {
+            let _ = KernelId { channel: self.channel, handle: self.raw.id }.destroy();
+        }
+    }
+}
+
+/// Waits for the next event that the program should see. A cancellation point.
+pub fn next(channel: RawFd) -> Result<Event> {
+    loop {
+        let raw = cancel::owning(Fetched { channel, raw: FromZeros::new_zeroed() }, |fetched| {
+            kernel::get_event(channel, &mut fetched.raw)?;
+            Ok::<_, Errno>(std::mem::replace(&mut fetched.raw, FromZeros::new_zeroed()))
+        })?;
+        if let Some(event) = interpret(channel, &raw)? {
+            debug!("{}: event {}, status {}", *event.id, Name(event.kind), event.status);
+            explain::event(&event);
+            return Ok(event);
+        }
+    }
+}
+
+fn interpret(channel: RawFd, raw: &ucma_abi_event_resp) -> Result<Option<Event>> {
+    let Some(receipt) = Receipt::of(raw) else { return Ok(None) };
+    let id = receipt.debtor.clone();
+    let mut event = Event {
+        id: id.clone(),
+        kind: raw.event,
+        status: raw.status.cast_signed(),
+        param: param(&id, raw),
+        group_context: None,
+        receipt,
+    };
+    let mut locked = id.lock();
+    let reported = if raw.event == RDMA_CM_EVENT_CONNECT_REQUEST {
+        locked
+            .admit(KernelId { channel, handle: raw.id }, raw)
+            .map(|new| new.map(|new| event.id = new).is_some())
+    } else {
+        // Another thread may have destroyed the id since the kernel gave us its event.
+        Ok(!locked.is_destroyed() && locked.react(&mut event, raw))
+    };
+    if reported == Ok(true) && locked.awaited.is_some_and(|step| step.ends_with(event.kind)) {
+        locked.awaited = None;
+    }
+    drop(locked);
+    Ok(reported?.then_some(event))
+}
+
+fn param(id: &Id, raw: &ucma_abi_event_resp) -> Param {
+    match raw.event {
+        RDMA_CM_EVENT_ADDR_RESOLVED
+        | RDMA_CM_EVENT_ROUTE_RESOLVED
+        | RDMA_CM_EVENT_MULTICAST_ERROR
+        | RDMA_CM_EVENT_ADDRINFO_RESOLVED
+        | RDMA_CM_EVENT_ADDRINFO_ERROR
+        | RDMA_CM_EVENT_INTERNAL => Param::None,
+        RDMA_CM_EVENT_USER => Param::Argument(event_param(raw)),
+        RDMA_CM_EVENT_MULTICAST_JOIN => Param::Datagram(event_param(raw)),
+        _ if id.is_datagram() => Param::Datagram(event_param(raw)),
+        _ => Param::Connection(event_param(raw)),
+    }
+}
+
+impl Locked<'_> {
+    /// Does the library's part of an event. False if the program is not to see it.
+    fn react(&mut self, event: &mut Event, raw: &ucma_abi_event_resp) -> bool {
+        match event.kind {
+            RDMA_CM_EVENT_ADDR_RESOLVED => {
+                event.fail_on(self.load_address(), RDMA_CM_EVENT_ADDR_ERROR)
+            }
+            RDMA_CM_EVENT_ADDR_ERROR => self.adopt_down_port(),
+            RDMA_CM_EVENT_ROUTE_RESOLVED => {
+                event.fail_on(self.load_route(), RDMA_CM_EVENT_ROUTE_ERROR)
+            }
+            RDMA_CM_EVENT_CONNECT_RESPONSE if self.id.public.qp().get().is_some() => {
+                let result = self.finish_connecting(raw.ece);
+                self.failed = result.is_err();
+                event.kind = RDMA_CM_EVENT_ESTABLISHED;
+                event.fail_on(result, RDMA_CM_EVENT_CONNECT_ERROR);
+            }
+            RDMA_CM_EVENT_CONNECT_RESPONSE => self.remote_ece = raw.ece,
+            RDMA_CM_EVENT_REJECTED | RDMA_CM_EVENT_DISCONNECTED if self.failed => return false,
+            RDMA_CM_EVENT_REJECTED => self.flush_qp(),
+            RDMA_CM_EVENT_MULTICAST_JOIN | RDMA_CM_EVENT_MULTICAST_ERROR => {
+                return self.react_to_group(event);
+            }
+            RDMA_CM_EVENT_ADDR_CHANGE => self.follow_fail_over(),
+            RDMA_CM_EVENT_INTERNAL => event.kind = RDMA_CM_EVENT_ADDRINFO_RESOLVED,
+            RDMA_CM_EVENT_ADDRINFO_RESOLVED => {
+                event.fail_on(self.load_services(), RDMA_CM_EVENT_ADDRINFO_ERROR);
+            }
+            RDMA_CM_EVENT_ADDRINFO_ERROR => self.lookup = Default::default(),
+            _ => {}
+        }
+        self.phase = self.phase_after(event.kind);
+        true
+    }
+
+    fn phase_after(&self, event: rdma_cm_event_type) -> Phase {
+        let has_time_wait = self.bound_device().is_ok_and(|it| it.transport() == IBV_TRANSPORT_IB);
+        match event {
+            RDMA_CM_EVENT_ROUTE_ERROR => Phase::Idle,
+            RDMA_CM_EVENT_ESTABLISHED if !self.id.is_datagram() => Phase::Established,
+            RDMA_CM_EVENT_DISCONNECTED if has_time_wait => Phase::Closing,
+            RDMA_CM_EVENT_ESTABLISHED
+            | RDMA_CM_EVENT_DISCONNECTED
+            | RDMA_CM_EVENT_CONNECT_ERROR
+            | RDMA_CM_EVENT_UNREACHABLE
+            | RDMA_CM_EVENT_REJECTED
+            | RDMA_CM_EVENT_DEVICE_REMOVAL
+            | RDMA_CM_EVENT_TIMEWAIT_EXIT => Phase::Finished,
+            _ => self.phase,
+        }
+    }
+}
+
+pub struct Name(pub rdma_cm_event_type);
+
+impl Name {
+    pub fn as_c_str(&self) -> &'static CStr {
+        const NAMES: [&CStr; 19] = [
+            c"RDMA_CM_EVENT_ADDR_RESOLVED",
+            c"RDMA_CM_EVENT_ADDR_ERROR",
+            c"RDMA_CM_EVENT_ROUTE_RESOLVED",
+            c"RDMA_CM_EVENT_ROUTE_ERROR",
+            c"RDMA_CM_EVENT_CONNECT_REQUEST",
+            c"RDMA_CM_EVENT_CONNECT_RESPONSE",
+            c"RDMA_CM_EVENT_CONNECT_ERROR",
+            c"RDMA_CM_EVENT_UNREACHABLE",
+            c"RDMA_CM_EVENT_REJECTED",
+            c"RDMA_CM_EVENT_ESTABLISHED",
+            c"RDMA_CM_EVENT_DISCONNECTED",
+            c"RDMA_CM_EVENT_DEVICE_REMOVAL",
+            c"RDMA_CM_EVENT_MULTICAST_JOIN",
+            c"RDMA_CM_EVENT_MULTICAST_ERROR",
+            c"RDMA_CM_EVENT_ADDR_CHANGE",
+            c"RDMA_CM_EVENT_TIMEWAIT_EXIT",
+            c"RDMA_CM_EVENT_ADDRINFO_RESOLVED",
+            c"RDMA_CM_EVENT_ADDRINFO_ERROR",
+            c"RDMA_CM_EVENT_USER",
+        ];
+        NAMES.get(self.0 as usize).unwrap_or(&c"UNKNOWN EVENT")
+    }
+}
+
+impl fmt::Display for Name {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        Text(self.as_c_str().to_bytes()).fmt(out)
+    }
+}

@@ -1,0 +1,374 @@
+//! Ids: their state, and their life from creation through migration to destruction.
+
+use std::fmt;
+use std::ops::{Deref, DerefMut};
+use std::os::fd::RawFd;
+use std::time::{Duration, Instant};
+
+use super::addrinfo::Lookup;
+use super::channel::{self, Channel};
+use super::device::Device;
+use super::kernel::{KernelId, MAX_PATHS};
+use super::mailbox;
+use super::multicast::Group;
+use super::synchronous::Step;
+use crate::abi::cma::*;
+use crate::abi::sa::ibv_sa_path_rec;
+use crate::abi::ucma::ucma_abi_ece;
+use crate::abi::verbs::{IBV_QPT_RC, IBV_QPT_UD, ibv_qp, ibv_qp_init_attr, ibv_qp_type};
+use crate::abi::{Errno, Result};
+use crate::proto::address::Address;
+use crate::sys::fork::{self, PerProcess};
+use crate::sys::heap::Shared;
+use crate::sys::log::{self, Level, debug};
+use crate::sys::memory::{Cookie, Exposed, Handle};
+use crate::sys::sync::{Guard, Mutex, Notifier};
+use crate::sys::table::Table;
+
+/// How long a wait for acknowledgements lasts before the log says what it waits for.
+const SUSPICIOUS_WAIT: Duration = Duration::from_secs(3);
+
+/// Every live id, by the uid of its events, and again by the uid of each of its multicast groups.
+/// No id's lock is taken under this one.
+pub(super) static IDS: PerProcess<Mutex<Table<Shared<Id>>>> = PerProcess::new();
+
+#[repr(C)]
+pub struct Id {
+    pub public: Exposed<rdma_cm_id>,
+    /// What `route.path_rec` points to.
+    pub(super) paths: Exposed<[ibv_sa_path_rec; MAX_PATHS]>,
+    state: Mutex<State>,
+    acknowledged: Notifier,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, PartialOrd)]
+pub(super) enum Phase {
+    #[default]
+    Idle,
+    Listening,
+    /// The route is known or being resolved, so its type of service is fixed.
+    Routed,
+    Connecting,
+    Established,
+    /// Disconnected, with the end of time-wait still to be reported.
+    Closing,
+    /// No further connection event will come.
+    Finished,
+}
+
+#[derive(Default)]
+pub(super) struct State {
+    pub handle: u32,
+    pub device: Option<Shared<Device>>,
+    pub phase: Phase,
+    /// The channel is the id's own, and each call waits for its event.
+    pub synchronous: bool,
+    /// What a synchronous call started and has not seen the end of.
+    pub awaited: Option<Step>,
+    /// Requests that were queued when a listener migrated still belong to this channel.
+    pub former_channel: Option<RawFd>,
+    acknowledged: u32,
+    /// Once the kernel's id is destroyed, how many events it had reported.
+    final_count: Option<u32>,
+    released: bool,
+    /// We reported CONNECT_ERROR, so the peer's reaction to it is not news.
+    pub failed: bool,
+
+    pub tos: Option<u8>,
+    /// The listener's type of service, for a request that came without one.
+    pub reply_class: Option<u8>,
+    /// `None` leaves it to `RDMACM_HA`.
+    pub disconnect_on_fail_over: Option<bool>,
+
+    /// The initiator depth and responder resources that a request asked for.
+    pub requested_depths: (u8, u8),
+    pub local_ece: ucma_abi_ece,
+    pub remote_ece: ucma_abi_ece,
+    pub connect_data: Vec<u8>,
+    /// The QP that we moved to INIT on this id's port.
+    pub initialised_qp: Option<Handle<ibv_qp>>,
+    /// A passive endpoint makes a QP like this for each request.
+    pub request_qp: Option<Exposed<ibv_qp_init_attr>>,
+    pub groups: Vec<Group>,
+    pub lookup: Lookup,
+}
+
+/// An id with its lock, under which every command is written and its QP is touched.
+pub(super) struct Locked<'a> {
+    pub id: &'a Id,
+    state: Guard<'a, State>,
+}
+
+/// The QP type that a port space implies.
+pub fn usual_qp_type(ps: rdma_port_space) -> ibv_qp_type {
+    if matches!(ps, RDMA_PS_UDP | RDMA_PS_IPOIB) { IBV_QPT_UD } else { IBV_QPT_RC }
+}
+
+/// Whether `count` has reached `target`, in counters that wrap.
+pub(super) fn reached(count: u32, target: u32) -> bool {
+    count.wrapping_sub(target).cast_signed() >= 0
+}
+
+impl Id {
+    /// Without a channel, the id is synchronous.
+    pub fn create(
+        channel: Option<Handle<rdma_event_channel>>,
+        context: Cookie,
+        ps: rdma_port_space,
+        qp_type: ibv_qp_type,
+    ) -> Result<Shared<Self>> {
+        let id = Self::register(channel, context, ps, qp_type)?;
+        let mut locked = id.lock();
+        match locked.channel().and_then(|channel| KernelId::create(channel, id.uid(), ps, qp_type))
+        {
+            Ok(kernel) => locked.handle = kernel.handle,
+            Err(error) => {
+                locked.retire(0);
+                return Err(error);
+            }
+        }
+        drop(locked);
+        debug!("{}: created in port space {ps:#x}", *id);
+        Ok(id)
+    }
+
+    /// An id that has no kernel side yet.
+    pub(super) fn register(
+        channel: Option<Handle<rdma_event_channel>>,
+        context: Cookie,
+        ps: rdma_port_space,
+        qp_type: ibv_qp_type,
+    ) -> Result<Shared<Self>> {
+        let own_channel = channel.is_none().then(channel::open).transpose()?;
+        let id = Shared::new(Self {
+            public: Exposed::zeroed(),
+            paths: Exposed::zeroed(),
+            state: Mutex::new(State { synchronous: channel.is_none(), ..State::default() }),
+            acknowledged: Notifier::default(),
+        })?;
+        IDS.lock()?.insert(id.uid(), id.clone())?;
+        id.public.channel().set(channel.or(own_channel.map(Channel::release)));
+        id.public.context().set(context.as_ptr());
+        id.public.ps().set(ps);
+        id.public.qp_type().set(qp_type);
+        Ok(id)
+    }
+
+    /// The live id that the program knows by this pointer.
+    pub fn find(public: *const rdma_cm_id) -> Result<Shared<Self>> {
+        let uid = public.addr() as u64;
+        // In a forked child it is probably the parent's, which the kernel would refuse so.
+        let unknown =
+            if uid != 0 && fork::generation() > 0 { Errno::EACCES } else { Errno::EINVAL };
+        Self::by_uid(uid).filter(|id| id.uid() == uid).ok_or(unknown)
+    }
+
+    pub(super) fn by_uid(uid: u64) -> Option<Shared<Self>> {
+        IDS.existing()?.lock().get(uid).cloned()
+    }
+
+    pub fn uid(&self) -> u64 {
+        self.public.as_ptr().addr() as u64
+    }
+
+    pub fn source(&self) -> Option<Address> {
+        Address::from_storage(&self.public.source().get())
+    }
+
+    pub fn destination(&self) -> Option<Address> {
+        Address::from_storage(&self.public.destination().get())
+    }
+
+    pub(super) fn is_datagram(&self) -> bool {
+        self.public.qp_type().get() == IBV_QPT_UD
+    }
+
+    pub(super) fn lock(&self) -> Locked<'_> {
+        Locked { id: self, state: self.state.lock() }
+    }
+
+    /// Waits until the program has acknowledged every event of this id.
+    pub fn destroy(&self) -> Result<()> {
+        self.abandon()?;
+        self.wait_for_acks("rdma_destroy_id", |state| state.released);
+        Ok(())
+    }
+
+    /// Destroys the id without waiting. It is freed when its last event is acknowledged.
+    pub fn abandon(&self) -> Result<()> {
+        {
+            let mut locked = self.lock();
+            let reported = locked.kernel()?.destroy()?;
+            locked.retire(reported);
+        }
+        self.ack_kept_event();
+        Ok(())
+    }
+
+    /// Moves the id to `channel`, or makes it synchronous, once its events are acknowledged.
+    pub fn migrate(&self, channel: Option<Handle<rdma_event_channel>>) -> Result<()> {
+        let (was_synchronous, reported) = {
+            let mut locked = self.lock();
+            (locked.synchronous, locked.move_to(channel)?)
+        };
+        if was_synchronous {
+            self.ack_kept_event();
+        }
+        self.wait_for_acks("rdma_migrate_id", |state| reached(state.acknowledged, reported));
+        Ok(())
+    }
+
+    /// Counts one event as acknowledged; `uid` is the one that it carried.
+    pub(super) fn acknowledge(&self, uid: u64) {
+        let mut locked = self.lock();
+        locked.acknowledged = locked.acknowledged.wrapping_add(1);
+        locked.acknowledge_group(uid);
+        locked.release_if_done();
+        drop(locked);
+        self.acknowledged.notify();
+    }
+
+    /// A cancellation point. Signals do not end the wait.
+    pub(super) fn wait_for_acks(&self, call: &str, done: impl Fn(&State) -> bool) {
+        let mut complain_at = log::enabled(Level::Warn).then(|| Instant::now() + SUSPICIOUS_WAIT);
+        loop {
+            let locked = self.lock();
+            if done(&locked) {
+                return;
+            }
+            let ticket = self.acknowledged.listen();
+            drop(locked);
+            if self.acknowledged.wait(ticket, complain_at) == Err(Errno::ETIMEDOUT) {
+                mailbox::explain_unacknowledged(self, call);
+                complain_at = None;
+            }
+        }
+    }
+}
+
+impl Locked<'_> {
+    pub fn channel(&self) -> Result<RawFd> {
+        self.id.public.channel().get().map(|channel| channel.fd()).ok_or(Errno::EINVAL)
+    }
+
+    pub fn is_destroyed(&self) -> bool {
+        self.final_count.is_some()
+    }
+
+    pub fn kernel(&self) -> Result<KernelId> {
+        // The kernel reuses handles, so a destroyed id's may already be another's.
+        if self.is_destroyed() {
+            return Err(Errno::EINVAL);
+        }
+        Ok(KernelId { channel: self.channel()?, handle: self.handle })
+    }
+
+    /// Fails for an id that is not bound to one.
+    pub fn bound_device(&self) -> Result<&Device> {
+        self.device.as_deref().ok_or(Errno::EINVAL)
+    }
+
+    pub fn link_layer(&self) -> Option<u8> {
+        self.device.as_ref()?.link_layer(self.id.public.port_num().get())
+    }
+
+    /// Returns how many events the id has reported.
+    pub fn move_to(&mut self, channel: Option<Handle<rdma_event_channel>>) -> Result<u32> {
+        let slot = self.id.public.channel();
+        // Its own channel is about to be closed, so it cannot move there.
+        if self.synchronous && (channel.is_none() || channel == slot.get()) {
+            return Err(Errno::EINVAL);
+        }
+        let own_channel = channel.is_none().then(channel::open).transpose()?;
+        let target = channel.or(own_channel.as_ref().map(Channel::handle)).ok_or(Errno::EINVAL)?;
+        let kernel = self.kernel()?;
+        let reported = kernel.migrate(target.fd())?;
+
+        self.former_channel = (!self.synchronous).then_some(kernel.channel);
+        if self.synchronous {
+            slot.take();
+        }
+        slot.set(Some(target));
+        self.synchronous = own_channel.map(Channel::release).is_some();
+        self.awaited = None;
+        Ok(reported)
+    }
+
+    /// Records that the kernel's id is gone, having reported this many events.
+    pub fn retire(&mut self, reported: u32) {
+        self.final_count = Some(reported);
+        self.release_if_done();
+    }
+
+    fn release_if_done(&mut self) {
+        if self.released || !self.final_count.is_some_and(|all| reached(self.acknowledged, all)) {
+            return;
+        }
+        self.released = true;
+        if self.synchronous {
+            self.id.public.channel().take();
+        }
+        if let Ok(mut ids) = IDS.lock() {
+            for uid in self.groups.iter().map(|group| group.uid).chain([self.id.uid()]) {
+                ids.remove(uid);
+            }
+        }
+    }
+}
+
+impl Deref for Locked<'_> {
+    type Target = State;
+
+    fn deref(&self) -> &State {
+        &self.state
+    }
+}
+
+impl DerefMut for Locked<'_> {
+    fn deref_mut(&mut self) -> &mut State {
+        &mut self.state
+    }
+}
+
+/// The id as the log names it.
+impl fmt::Display for Id {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "id {:#x}", self.uid())?;
+        self.source().iter().try_for_each(|source| write!(out, " at {source}"))?;
+        self.destination().iter().try_for_each(|peer| write!(out, " to {peer}"))?;
+        let device = self.public.verbs().get().and_then(|context| context.view().device().get());
+        let port = self.public.port_num().get();
+        device.iter().try_for_each(|device| write!(out, " on {}/{port}", device.name()))
+    }
+}
+
+/// Destroys an id that is dropped before [`Self::keep`], as when its thread is cancelled.
+pub struct Tentative(Shared<Id>, bool);
+
+impl Tentative {
+    pub fn new(id: Shared<Id>) -> Self {
+        Self(id, false)
+    }
+
+    pub fn keep(&mut self) -> Shared<Id> {
+        self.1 = true;
+        self.0.clone()
+    }
+}
+
+impl Deref for Tentative {
+    type Target = Id;
+
+    fn deref(&self) -> &Id {
+        &self.0
+    }
+}
+
+impl Drop for Tentative {
+    fn drop(&mut self) {
+        if !self.1 {
+            self.destroy_qp();
+            let _ = self.abandon();
+        }
+    }
+}

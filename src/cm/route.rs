@@ -1,0 +1,202 @@
+//! Addresses and routes: binding, resolving, listening, and what the id shows of them.
+
+use std::ffi::c_int;
+use std::net::Ipv6Addr;
+use std::time::{Duration, Instant};
+
+use zerocopy::{FromZeros, IntoBytes};
+
+use super::id::{Id, Locked, Phase};
+use super::kernel::{Binding, MAX_PATHS};
+use super::synchronous::Step;
+use super::{device, explain};
+use crate::abi::cma::{RDMA_OPTION_IB, RDMA_OPTION_IB_PATH};
+use crate::abi::sa::{ibv_path_data, ibv_sa_path_rec};
+use crate::abi::verbs::{IBV_LINK_LAYER_ETHERNET, IBV_TRANSPORT_IB};
+use crate::abi::{Errno, Result};
+use crate::proto::address::Address;
+use crate::proto::path;
+use crate::resolve::daemon;
+use crate::sys::log::{debug, info};
+
+impl Id {
+    pub fn bind(&self, address: &Address) -> Result<()> {
+        let mut locked = self.lock();
+        let kernel = locked.kernel()?;
+        kernel.bind(address).inspect_err(|&error| explain::unbound(self, address, error))?;
+        let (binding, gids) = kernel.describe(None)?;
+        locked.store_gids(gids);
+        locked.store_binding(&binding)
+    }
+
+    pub fn listen(&self, backlog: c_int) -> Result<()> {
+        let mut locked = self.lock();
+        let kernel = locked.kernel()?;
+        locked.apply_configured_tos(self.source())?;
+        kernel.listen(backlog)?;
+        locked.phase = Phase::Listening;
+        // Listening binds an unbound id.
+        locked.store_binding(&kernel.binding()?)?;
+        info!("{self}: listening");
+        explain::listening(self);
+        Ok(())
+    }
+
+    pub fn resolve_addr(
+        &self,
+        source: Option<&Address>,
+        destination: &Address,
+        timeout_ms: u32,
+    ) -> Result<()> {
+        self.perform(Step::Address(*destination), || {
+            let mut locked = self.lock();
+            let started = locked.kernel()?.resolve_addr(source, destination, timeout_ms);
+            started.inspect_err(|&error| explain::unresolved(self, source, destination, error))?;
+            self.public.destination().set(destination.storage());
+            locked.expect(Step::Address(*destination));
+            Ok(())
+        })
+    }
+
+    /// Takes ibacm's route if it has one, else the kernel's.
+    pub fn resolve_route(&self, timeout_ms: u32) -> Result<()> {
+        self.perform(Step::Route, || {
+            let asks_daemon = {
+                let mut locked = self.lock();
+                locked.bound_device()?;
+                locked.apply_configured_tos(self.destination())?;
+                locked.takes_outside_paths()
+            };
+            // The id is not locked while the daemon is asked, so its events flow.
+            let started = Instant::now();
+            let timeout = Duration::from_millis(timeout_ms.into());
+            let query = || daemon::query(self.source(), self.destination(), None);
+            let answer = asks_daemon.then(|| daemon::ask(&query(), timeout)).flatten();
+            let spent = u32::try_from(started.elapsed().as_millis()).unwrap_or(u32::MAX);
+            let left = timeout_ms.saturating_sub(spent).max(timeout_ms.div_ceil(2));
+            self.lock().start_route(answer.as_ref().map_or(&[], |answer| answer.paths()), left)
+        })
+    }
+
+    /// Takes the route among `offered` if there is a usable one, else the kernel's.
+    pub fn resolve_route_from(&self, offered: &[ibv_path_data], timeout_ms: u32) -> Result<()> {
+        self.perform(Step::Route, || {
+            let mut locked = self.lock();
+            locked.apply_configured_tos(self.destination())?;
+            locked.start_route(offered, timeout_ms)
+        })
+    }
+
+    pub fn primary_path(&self) -> Option<ibv_sa_path_rec> {
+        (self.public.num_paths().get() > 0).then(|| self.paths.get()[0])
+    }
+}
+
+impl Locked<'_> {
+    /// On InfiniBand only the subnet administrator can map a type of service to a service level.
+    fn takes_outside_paths(&self) -> bool {
+        self.bound_device().is_ok_and(|device| device.transport() == IBV_TRANSPORT_IB)
+            && (self.tos.unwrap_or(0) == 0 || self.link_layer() == Some(IBV_LINK_LAYER_ETHERNET))
+    }
+
+    fn start_route(&mut self, offered: &[ibv_path_data], timeout_ms: u32) -> Result<()> {
+        let (kernel, public) = (self.kernel()?, &self.id.public);
+        let usable = path::usable(offered, public.sgid().get(), public.dgid().get());
+        let installed = usable.filter(|_| self.takes_outside_paths()).is_some_and(|mut data| {
+            // The kernel takes an installed path as it is.
+            data.path.tclass = self.tos.filter(|&tos| tos != 0).unwrap_or(data.path.tclass);
+            kernel.set_option(RDMA_OPTION_IB, RDMA_OPTION_IB_PATH, data.as_bytes()).is_ok()
+        });
+        if !installed {
+            if !offered.is_empty() {
+                info!("{}: the offered route does not fit, so the kernel resolves", self.id);
+            }
+            kernel.resolve_route(timeout_ms)?;
+        }
+        self.route_started();
+        Ok(())
+    }
+
+    pub fn route_started(&mut self) {
+        self.phase = Phase::Routed;
+        self.expect(Step::Route);
+    }
+
+    pub fn load_address(&mut self) -> Result<()> {
+        let (binding, gids) = self.kernel()?.describe(None)?;
+        self.store_binding(&binding)?;
+        if self.device.as_ref().ok_or(Errno::ENODEV)?.transport() == IBV_TRANSPORT_IB {
+            self.store_gids(gids);
+        }
+        Ok(())
+    }
+
+    pub fn load_route(&mut self) -> Result<()> {
+        if self.bound_device()?.transport() == IBV_TRANSPORT_IB {
+            self.store_paths(self.kernel()?.paths()?.as_slice());
+        }
+        Ok(())
+    }
+
+    /// After a failed resolution, gives the id the down port that the program must wait for.
+    pub fn adopt_down_port(&mut self) {
+        if let Ok(binding) = self.kernel().and_then(|kernel| kernel.binding())
+            && let Some((index, guid)) = binding.device()
+            && device::find(index, guid).is_ok_and(|device| device.port_is_down(binding.0.port_num))
+        {
+            let _ = self.adopt_device(&binding);
+        }
+    }
+
+    pub fn store_binding(&mut self, binding: &Binding) -> Result<()> {
+        let (public, reply) = (&self.id.public, &binding.0);
+        if reply.src_size > 0 {
+            public.source().set(reply.src_addr);
+        }
+        if reply.dst_size > 0 {
+            public.destination().set(reply.dst_addr);
+        }
+        self.adopt_device(binding)
+    }
+
+    fn adopt_device(&mut self, binding: &Binding) -> Result<()> {
+        let Some((index, guid)) = binding.device().filter(|_| self.device.is_none()) else {
+            return Ok(());
+        };
+        let (public, device) = (&self.id.public, device::find(index, guid)?);
+        public.pd().set(Some(device.pd()?));
+        public.verbs().set(Some(device.context()));
+        public.port_num().set(binding.0.port_num);
+        public.pkey().set(binding.0.pkey);
+        self.device = Some(device);
+        Ok(())
+    }
+
+    pub fn store_gids(&self, [source, destination]: [[u8; 16]; 2]) {
+        self.id.public.sgid().set(source);
+        self.id.public.dgid().set(destination);
+    }
+
+    pub fn store_paths(&self, packed: &[ibv_path_data]) {
+        if packed.is_empty() {
+            return;
+        }
+        let mut paths = <[ibv_sa_path_rec; MAX_PATHS]>::new_zeroed();
+        for (path, packed) in paths.iter_mut().zip(packed) {
+            *path = path::unpack(packed);
+            debug!(
+                "{}: path {} to {}, LID {}, SL {}, traffic class {}, MTU code {}",
+                self.id,
+                Ipv6Addr::from(path.sgid.raw),
+                Ipv6Addr::from(path.dgid.raw),
+                u16::from_be(path.dlid),
+                path.sl,
+                path.traffic_class,
+                path.mtu,
+            );
+        }
+        self.id.paths.set(paths);
+        self.id.public.path_rec().set(self.id.paths.as_ptr().cast());
+        self.id.public.num_paths().set(packed.len() as c_int);
+    }
+}

@@ -1,0 +1,96 @@
+//! Channels, events and the list of devices.
+
+use std::ffi::{c_char, c_int};
+use std::ptr;
+
+use super::{export, on_id, required, status};
+use crate::abi::Errno;
+use crate::abi::cma::*;
+use crate::abi::verbs::ibv_context;
+use crate::cm::{channel, device, event, mailbox};
+use crate::sys::memory::{Handle, Owned};
+
+#[unsafe(no_mangle)]
+extern "C" fn rdma_create_event_channel() -> *mut rdma_event_channel {
+    export(ptr::null_mut(), || Ok(channel::open()?.release().as_ptr()))
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn rdma_destroy_event_channel(channel: *mut rdma_event_channel) {
+    // SAFETY: the program gives the channel up.
+    let channel = unsafe { Owned::new(channel) };
+    export((), || channel.map(drop).ok_or(Errno::EINVAL));
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn rdma_get_cm_event(
+    channel: *mut rdma_event_channel,
+    event: *mut *mut rdma_cm_event,
+) -> c_int {
+    // SAFETY: by the API's contract.
+    let (channel, event) = unsafe { (required(channel), required(event)) };
+    status(|| {
+        event?.set(mailbox::receive(channel?.fd().get())?);
+        Ok(())
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn rdma_ack_cm_event(event: *mut rdma_cm_event) -> c_int {
+    status(|| mailbox::acknowledge(event))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn rdma_write_cm_event(
+    id: *mut rdma_cm_id,
+    event: rdma_cm_event_type,
+    status: c_int,
+    arg: u64,
+) -> c_int {
+    on_id("rdma_write_cm_event", id, |id| match event {
+        RDMA_CM_EVENT_USER => id.write_user_event(status, arg),
+        _ => Err(Errno::EINVAL),
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn rdma_event_str(event: rdma_cm_event_type) -> *const c_char {
+    event::Name(event).as_c_str().as_ptr()
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn rdma_get_devices(num_devices: *mut c_int) -> *mut *mut ibv_context {
+    let (list, count) = export((ptr::null_mut(), 0), || {
+        let devices = device::all()?;
+        // SAFETY: there is room for every device and the null that ends the list.
+        unsafe {
+            let list =
+                libc::calloc(devices.len() + 1, size_of::<usize>()).cast::<*mut ibv_context>();
+            if list.is_null() {
+                return Err(Errno::ENOMEM);
+            }
+            for (at, device) in devices.iter().enumerate() {
+                device::lend(device.context());
+                list.add(at).write(device.context().as_ptr());
+            }
+            Ok((list, devices.len() as c_int))
+        }
+    });
+    // SAFETY: by the API's contract.
+    if let Ok(num_devices) = unsafe { required(num_devices) } {
+        num_devices.set(count);
+    }
+    list
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn rdma_free_devices(list: *mut *mut ibv_context) {
+    if list.is_null() {
+        return;
+    }
+    // SAFETY: the list came from `rdma_get_devices`, so a null ends it.
+    unsafe {
+        (0..).map_while(|at| Handle::new(*list.add(at))).for_each(device::take_back);
+        libc::free(list.cast());
+    }
+}

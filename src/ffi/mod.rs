@@ -1,0 +1,72 @@
+//! The exports. Each checks its pointers, makes one call, and sets `errno`.
+//!
+//! Their safety contract is the C API's: a pointer is null or points to what its type says.
+
+mod addrinfo;
+mod channel;
+mod connection;
+mod id;
+mod multicast;
+mod qp;
+
+use std::ffi::{c_int, c_void};
+use std::time::Instant;
+
+use crate::abi::cma::rdma_cm_id;
+use crate::abi::{Errno, Result};
+use crate::cm::id::Id;
+use crate::sys::cancel;
+use crate::sys::log::{self, Level, debug};
+use crate::sys::memory::Exposed;
+
+/// Runs the body of an export, and turns an error into `failure` with errno set.
+#[inline]
+fn export<T>(failure: T, body: impl FnOnce() -> Result<T>) -> T {
+    cancel::shielded(body).unwrap_or_else(|error| {
+        error.set();
+        failure
+    })
+}
+
+/// An export that returns 0 or -1.
+fn status(body: impl FnOnce() -> Result<()>) -> c_int {
+    export(-1, || body().map(|()| 0))
+}
+
+/// An export that acts on a live id and returns 0 or -1.
+fn on_id(call: &str, id: *mut rdma_cm_id, body: impl FnOnce(&Id) -> Result<()>) -> c_int {
+    status(|| {
+        let started = log::enabled(Level::Debug).then(Instant::now);
+        cancel::owning(Id::find(id)?, |id| {
+            let result = body(id);
+            if let Some(started) = started {
+                let (micros, error) =
+                    (started.elapsed().as_micros(), result.err().unwrap_or(Errno(0)));
+                debug!("{}: {call}: {error}, in {micros} us", **id);
+            }
+            result
+        })
+    })
+}
+
+/// A struct that the program must have passed.
+///
+/// # Safety
+/// `pointer` is null or valid for `'a`.
+unsafe fn required<'a, T>(pointer: *const T) -> Result<&'a Exposed<T>> {
+    // SAFETY: by the caller.
+    unsafe { Exposed::from_ptr(pointer) }.ok_or(Errno::EINVAL)
+}
+
+/// The bytes at `pointer`, or `None` if it is null and there should be some.
+///
+/// # Safety
+/// `pointer` is null or has `length` bytes that stay for `'a`.
+unsafe fn bytes<'a>(pointer: *const c_void, length: usize) -> Option<&'a [u8]> {
+    if length == 0 {
+        return Some(&[]);
+    }
+    let is_valid = !pointer.is_null() && isize::try_from(length).is_ok();
+    // SAFETY: by the caller.
+    is_valid.then(|| unsafe { std::slice::from_raw_parts(pointer.cast(), length) })
+}

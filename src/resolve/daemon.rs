@@ -1,0 +1,130 @@
+//! The client of ibacm, the daemon that caches InfiniBand routes.
+//!
+//! Each question has a connection of its own. So threads share no lock, a restarted daemon is
+//! simply found again, and a late answer cannot be taken for the next one.
+
+use std::ffi::CStr;
+use std::fmt;
+use std::net::Ipv4Addr;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+
+use zerocopy::FromZeros;
+
+use crate::abi::Errno;
+use crate::abi::sa::ibv_path_record;
+use crate::proto::acm::{self, Answer, NoAnswer, Query};
+use crate::proto::address::Address;
+use crate::sys::fd::{self, Fd};
+use crate::sys::log::{debug, warning};
+
+const PORT_FILE: &CStr = c"/run/ibacm.port";
+const SOCKET: &CStr = c"/run/ibacm.sock";
+
+const PATIENCE: Duration = Duration::from_secs(1);
+/// Until it answers again, so that a hung daemon does not cost every connection a second.
+const PATIENCE_AFTER_SILENCE: Duration = Duration::from_millis(100);
+
+static WAS_SILENT: AtomicBool = AtomicBool::new(false);
+
+enum Failure {
+    Io(Errno),
+    Reply(NoAnswer),
+}
+
+impl From<Errno> for Failure {
+    fn from(error: Errno) -> Self {
+        Self::Io(error)
+    }
+}
+
+impl fmt::Display for Failure {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Io(error) => error.fmt(out),
+            Self::Reply(NoAnswer::Incomplete) => out.write_str("it hung up before it answered"),
+            Self::Reply(NoAnswer::Malformed) => out.write_str("its answer is malformed"),
+            Self::Reply(NoAnswer::Refused(status)) => write!(out, "it answered status {status}"),
+        }
+    }
+}
+
+/// The question for a route between two addresses of any family.
+pub fn query(
+    source: Option<Address>,
+    destination: Option<Address>,
+    known: Option<ibv_path_record>,
+) -> Query {
+    let mut path = known;
+    if let Some(ib) = source.and_then(|address| address.as_ib()) {
+        path.get_or_insert_with(FromZeros::new_zeroed).sgid.raw = ib.sib_addr;
+    }
+    if let Some(ib) = destination.and_then(|address| address.as_ib()) {
+        path.get_or_insert_with(FromZeros::new_zeroed).dgid.raw = ib.sib_addr;
+    }
+    let [source, destination] = [source, destination].map(|address| address?.ip());
+    Query { source, destination, path, cached_only: false }
+}
+
+/// Asks the daemon, if there is one. Half of `timeout` is always left for the kernel.
+pub fn ask(query: &Query, timeout: Duration) -> Option<Answer> {
+    if query.destination.is_none() && query.path.is_none() {
+        return None;
+    }
+    let daemon = locate()?;
+    let patience =
+        if WAS_SILENT.load(Ordering::Relaxed) { PATIENCE_AFTER_SILENCE } else { PATIENCE };
+    let result = exchange(&daemon, query, Instant::now() + patience.min(timeout / 2));
+    WAS_SILENT.store(matches!(result, Err(Failure::Io(Errno::ETIMEDOUT))), Ordering::Relaxed);
+    match &result {
+        Ok(answer) => debug!("ibacm gave {} path(s)", answer.paths().len()),
+        Err(
+            failure @ (Failure::Io(Errno::ECONNREFUSED) | Failure::Reply(NoAnswer::Refused(_))),
+        ) => {
+            debug!("no route from ibacm: {failure}");
+        }
+        Err(failure) => {
+            warning!("no route from ibacm, so the kernel resolves: {failure}; restart ibacm")
+        }
+    }
+    result.ok()
+}
+
+fn locate() -> Option<Address> {
+    let mut buffer = [0; 64];
+    let port = fd::read_file(PORT_FILE, &mut buffer).ok().and_then(|text| {
+        let port = str::from_utf8(text.trim_ascii()).ok().and_then(|text| text.parse().ok());
+        if port.is_none() {
+            warning!("/run/ibacm.port holds no port number, so it is ignored; restart ibacm");
+        }
+        port.filter(|&port| port != 0)
+    });
+    match port {
+        Some(port) => Some(Address::from_ip(Ipv4Addr::LOCALHOST.into(), port)),
+        None => {
+            fd::access(SOCKET, libc::F_OK).and_then(|()| Address::from_path(SOCKET.to_bytes())).ok()
+        }
+    }
+}
+
+fn exchange(daemon: &Address, query: &Query, deadline: Instant) -> Result<Answer, Failure> {
+    let socket = Fd::socket(daemon.family(), libc::SOCK_STREAM, 0)?;
+    match socket.connect(daemon) {
+        Err(Errno::EINPROGRESS) => socket.wait(libc::POLLOUT, deadline)?,
+        result => result?,
+    }
+    // The daemon reads a message with one call, and an empty socket buffer takes it whole.
+    socket.send(query.encode().bytes())?;
+
+    let mut buffer = [0; acm::MAX_MESSAGE];
+    let mut length = 0;
+    loop {
+        socket.wait(libc::POLLIN, deadline)?;
+        let count = socket.read(buffer.get_mut(length..).unwrap_or_default())?;
+        length += count;
+        match acm::parse_reply(buffer.get(..length).unwrap_or_default()) {
+            Err(NoAnswer::Incomplete) if count > 0 => {}
+            result => return result.map_err(Failure::Reply),
+        }
+    }
+}

@@ -1,0 +1,91 @@
+//! Living with `pthread_cancel`, which discards our frames without running destructors.
+//!
+//! Every export runs [`shielded`]. Cancellation comes back only at a [`point`], where no lock
+//! may be held and whatever a frame owns must have been passed through [`owning`].
+
+use std::cell::Cell;
+use std::ffi::{c_int, c_void};
+use std::mem::{ManuallyDrop, MaybeUninit};
+use std::ptr;
+
+const CANCEL_ENABLE: c_int = 0;
+const CANCEL_DISABLE: c_int = 1;
+const CANCEL_ASYNCHRONOUS: c_int = 1;
+
+/// `struct _pthread_cleanup_buffer`, which libc fills.
+type CleanupBuffer = MaybeUninit<[usize; 4]>;
+
+unsafe extern "C" {
+    fn pthread_setcancelstate(state: c_int, old: *mut c_int) -> c_int;
+    fn pthread_setcanceltype(kind: c_int, old: *mut c_int) -> c_int;
+    fn _pthread_cleanup_push(
+        buffer: *mut CleanupBuffer,
+        routine: unsafe extern "C" fn(*mut c_void),
+        argument: *mut c_void,
+    );
+    fn _pthread_cleanup_pop(buffer: *mut CleanupBuffer, execute: c_int);
+}
+
+thread_local! {
+    static CALLER_STATE: Cell<c_int> = const { Cell::new(CANCEL_DISABLE) };
+}
+
+fn set_state(state: c_int) -> c_int {
+    let mut old = CANCEL_ENABLE;
+    // SAFETY: `old` is writable.
+    unsafe { pthread_setcancelstate(state, &mut old) };
+    old
+}
+
+/// Runs `body` with cancellation held off.
+#[inline]
+pub fn shielded<R>(body: impl FnOnce() -> R) -> R {
+    let caller = set_state(CANCEL_DISABLE);
+    let outer = CALLER_STATE.replace(caller);
+    let result = body();
+    CALLER_STATE.set(outer);
+    set_state(caller);
+    result
+}
+
+/// Runs a blocking libc call as cancellable as the program left this thread.
+pub fn point<R>(call: impl FnOnce() -> R) -> R {
+    let shield = set_state(CALLER_STATE.get());
+    let result = call();
+    set_state(shield);
+    result
+}
+
+/// Like [`point`], for a system call without effects that libc does not make cancellable.
+pub(super) fn raw_point<R>(call: impl FnOnce() -> R) -> R {
+    point(|| {
+        let mut kind = 0;
+        // SAFETY: `call` owns nothing, so the thread may end at any of its instructions.
+        unsafe { pthread_setcanceltype(CANCEL_ASYNCHRONOUS, &mut kind) };
+        let result = call();
+        // SAFETY: restores what was there.
+        unsafe { pthread_setcanceltype(kind, &mut kind) };
+        result
+    })
+}
+
+/// Lends `value` to `body` and drops it afterwards, even if the thread is cancelled in `body`.
+#[inline]
+pub fn owning<T, R>(value: T, body: impl FnOnce(&mut T) -> R) -> R {
+    unsafe extern "C" fn drop_value<T>(value: *mut c_void) {
+        // SAFETY: libc runs this before it discards the frame below, which never resumes.
+        unsafe { ptr::drop_in_place(value.cast::<T>()) }
+    }
+
+    let mut value = ManuallyDrop::new(value);
+    let value = (&raw mut value).cast::<T>();
+    let mut buffer = CleanupBuffer::uninit();
+    // SAFETY: both stay in place until the pop, and exactly one of the two paths drops `value`.
+    unsafe {
+        _pthread_cleanup_push(&mut buffer, drop_value::<T>, value.cast());
+        let result = body(&mut *value);
+        _pthread_cleanup_pop(&mut buffer, 0);
+        ptr::drop_in_place(value);
+        result
+    }
+}

@@ -1,0 +1,94 @@
+//! Descriptors and small files. Everything opened here closes on exec.
+
+use std::ffi::{CStr, c_int};
+use std::mem::MaybeUninit;
+use std::os::fd::RawFd;
+use std::time::Instant;
+
+use super::checked;
+use crate::abi::{Errno, Result};
+
+/// An open descriptor. Unlike std's, it does not abort if the program closed it behind our back.
+pub struct Fd(RawFd);
+
+impl Fd {
+    /// Takes over the result of a libc call that opens a descriptor.
+    pub(super) fn opened(result: c_int) -> Result<Self> {
+        checked(result).map(Self)
+    }
+
+    pub fn open(path: &CStr, flags: c_int) -> Result<Self> {
+        // SAFETY: the path is a C string.
+        Self::opened(unsafe { libc::open(path.as_ptr(), flags | libc::O_CLOEXEC, 0o666) })
+    }
+
+    pub fn raw(&self) -> RawFd {
+        self.0
+    }
+
+    pub fn into_raw(self) -> RawFd {
+        std::mem::ManuallyDrop::new(self).0
+    }
+
+    pub fn read(&self, buffer: &mut [u8]) -> Result<usize> {
+        // SAFETY: the length is the buffer's.
+        checked(unsafe { libc::read(self.0, buffer.as_mut_ptr().cast(), buffer.len()) })
+            .map(isize::cast_unsigned)
+    }
+
+    /// Waits for one of `events`, through signals, until `deadline`.
+    pub fn wait(&self, events: i16, deadline: Instant) -> Result<()> {
+        loop {
+            let left = deadline.saturating_duration_since(Instant::now());
+            let timeout = c_int::try_from(left.as_micros().div_ceil(1000)).unwrap_or(c_int::MAX);
+            let mut entry = libc::pollfd { fd: self.0, events, revents: 0 };
+            // SAFETY: there is one entry.
+            match checked(unsafe { libc::poll(&mut entry, 1, timeout) }) {
+                Ok(0) => return Err(Errno::ETIMEDOUT),
+                Err(Errno::EINTR) => {}
+                result => return result.map(drop),
+            }
+        }
+    }
+}
+
+impl Drop for Fd {
+    fn drop(&mut self) {
+        // SAFETY: the descriptor is ours.
+        unsafe { libc::close(self.0) };
+    }
+}
+
+pub fn write(fd: RawFd, bytes: &[u8]) -> Result<usize> {
+    // SAFETY: the length is the buffer's.
+    checked(unsafe { libc::write(fd, bytes.as_ptr().cast(), bytes.len()) })
+        .map(isize::cast_unsigned)
+}
+
+pub fn status(fd: RawFd) -> Result<libc::stat> {
+    let mut status = MaybeUninit::uninit();
+    // SAFETY: fstat fills `status` when it succeeds.
+    unsafe { checked(libc::fstat(fd, status.as_mut_ptr())).map(|_| status.assume_init()) }
+}
+
+/// Checks `path` for `libc::R_OK` and the like, as `open` would.
+pub fn access(path: &CStr, mode: c_int) -> Result<()> {
+    // SAFETY: the path is a C string.
+    checked(unsafe { libc::faccessat(libc::AT_FDCWD, path.as_ptr(), mode, libc::AT_EACCESS) })
+        .map(drop)
+}
+
+/// The start of a file, as much as fits. A FIFO in its place does not block us.
+pub fn read_file<'a>(path: &CStr, buffer: &'a mut [u8]) -> Result<&'a [u8]> {
+    let length = Fd::open(path, libc::O_RDONLY | libc::O_NONBLOCK)?.read(buffer)?;
+    buffer.get(..length).ok_or(Errno::EIO)
+}
+
+/// Fails with EMFILE or ENFILE unless `count` more descriptors can be opened.
+pub fn ensure_spare(count: usize) -> Result<()> {
+    let Some(rest) = count.checked_sub(1) else { return Ok(()) };
+    match Fd::open(c"/", libc::O_PATH) {
+        Err(error) if error.is_shortage() => Err(error),
+        _held => ensure_spare(rest),
+    }
+}

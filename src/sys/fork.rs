@@ -1,0 +1,113 @@
+//! State that a forked child starts afresh.
+//!
+//! A child cannot use its parent's channels or contexts, and threads that did not follow it may
+//! have held their locks. So it abandons them, unread.
+
+use std::cell::UnsafeCell;
+use std::marker::PhantomData;
+use std::ptr;
+use std::sync::atomic::{AtomicPtr, AtomicU32, Ordering};
+
+use super::heap;
+use super::sync::{Guard, Mutex};
+use crate::abi::Result;
+
+static GENERATION: AtomicU32 = AtomicU32::new(0);
+
+struct Gate(UnsafeCell<libc::pthread_rwlock_t>);
+
+// SAFETY: the lock is made to be shared.
+unsafe impl Sync for Gate {}
+
+static GATE: Gate = Gate(UnsafeCell::new(libc::PTHREAD_RWLOCK_INITIALIZER));
+
+/// How many forks lie between this process and the one that first used the library.
+pub fn generation() -> u32 {
+    GENERATION.load(Ordering::Relaxed)
+}
+
+/// Delays `fork` while `call` runs, for calls under which another library takes a global lock.
+pub fn held_off<R>(call: impl FnOnce() -> R) -> R {
+    // SAFETY: the gate is initialised, and this thread releases what it took.
+    unsafe {
+        libc::pthread_rwlock_rdlock(GATE.0.get());
+        let result = call();
+        libc::pthread_rwlock_unlock(GATE.0.get());
+        result
+    }
+}
+
+fn watch_forks() {
+    unsafe extern "C" fn before() {
+        // SAFETY: the gate is initialised.
+        unsafe { libc::pthread_rwlock_wrlock(GATE.0.get()) };
+    }
+    unsafe extern "C" fn in_parent() {
+        // SAFETY: `before` took it on this thread.
+        unsafe { libc::pthread_rwlock_unlock(GATE.0.get()) };
+    }
+    unsafe extern "C" fn in_child() {
+        // SAFETY: the child has no other thread.
+        unsafe { GATE.0.get().write(libc::PTHREAD_RWLOCK_INITIALIZER) };
+        GENERATION.fetch_add(1, Ordering::Relaxed);
+    }
+    extern "C" fn register() {
+        // SAFETY: the handlers are never unloaded.
+        unsafe { libc::pthread_atfork(Some(before), Some(in_parent), Some(in_child)) };
+    }
+
+    // Unlike std's Once, libc's survives a fork in the middle.
+    static mut ONCE: libc::pthread_once_t = libc::PTHREAD_ONCE_INIT;
+    // SAFETY: only pthread_once touches the flag.
+    unsafe { libc::pthread_once(&raw mut ONCE, register) };
+}
+
+struct Stamped<T> {
+    generation: u32,
+    value: T,
+}
+
+/// A `T` for each process, made on first use and never freed: other threads run during exit.
+pub struct PerProcess<T> {
+    current: AtomicPtr<Stamped<T>>,
+    shares: PhantomData<T>,
+}
+
+impl<T: Send + Sync> PerProcess<T> {
+    pub const fn new() -> Self {
+        Self { current: AtomicPtr::new(ptr::null_mut()), shares: PhantomData }
+    }
+
+    /// The value, if this process has made it.
+    #[inline]
+    pub fn existing(&self) -> Option<&T> {
+        // SAFETY: what is stored here is never freed.
+        let stamped = unsafe { self.current.load(Ordering::Acquire).as_ref() }?;
+        (stamped.generation == generation()).then_some(&stamped.value)
+    }
+
+    /// Threads that race to be first each run `make`, and all but one drop the result.
+    pub fn get_or_make(&self, make: impl Fn() -> Result<T>) -> Result<&T> {
+        loop {
+            let seen = self.current.load(Ordering::Acquire);
+            if let Some(value) = self.existing() {
+                return Ok(value);
+            }
+            watch_forks();
+            let fresh = heap::boxed(Stamped { generation: generation(), value: make()? })?;
+            let fresh = Box::into_raw(fresh);
+            let swap =
+                self.current.compare_exchange(seen, fresh, Ordering::AcqRel, Ordering::Acquire);
+            if swap.is_err() {
+                // SAFETY: no other thread has seen it.
+                drop(unsafe { Box::from_raw(fresh) });
+            }
+        }
+    }
+}
+
+impl<T: Default + Send> PerProcess<Mutex<T>> {
+    pub fn lock(&self) -> Result<Guard<'_, T>> {
+        self.get_or_make(|| Ok(Mutex::default())).map(Mutex::lock)
+    }
+}

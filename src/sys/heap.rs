@@ -1,0 +1,86 @@
+//! Allocation that fails with ENOMEM where std's would abort the program.
+
+use std::alloc::{Layout, alloc};
+use std::ops::Deref;
+use std::ptr::NonNull;
+use std::sync::atomic::{AtomicUsize, Ordering, fence};
+
+use crate::abi::{Errno, Result};
+
+pub fn boxed<T>(value: T) -> Result<Box<T>> {
+    const { assert!(size_of::<T>() > 0) };
+    // SAFETY: the layout is not empty, and it is the one that a Box of T frees.
+    unsafe {
+        let memory = NonNull::new(alloc(Layout::new::<T>())).ok_or(Errno::ENOMEM)?.cast::<T>();
+        memory.write(value);
+        Ok(Box::from_raw(memory.as_ptr()))
+    }
+}
+
+pub fn push<T>(list: &mut Vec<T>, value: T) -> Result<()> {
+    list.try_reserve(1)?;
+    list.push(value);
+    Ok(())
+}
+
+pub fn collect<T>(values: impl IntoIterator<Item = T>) -> Result<Vec<T>> {
+    let mut list = Vec::new();
+    values.into_iter().try_for_each(|value| push(&mut list, value))?;
+    Ok(list)
+}
+
+/// An `Arc` whose creation can fail.
+pub struct Shared<T>(NonNull<Counted<T>>);
+
+// The value comes first, so that a leak checker sees C's pointer to it as one to the block.
+#[repr(C)]
+struct Counted<T> {
+    value: T,
+    owners: AtomicUsize,
+}
+
+// SAFETY: the bounds are those of Arc.
+unsafe impl<T: Send + Sync> Send for Shared<T> {}
+// SAFETY: likewise.
+unsafe impl<T: Send + Sync> Sync for Shared<T> {}
+
+impl<T> Shared<T> {
+    pub fn new(value: T) -> Result<Self> {
+        let counted = boxed(Counted { value, owners: AtomicUsize::new(1) })?;
+        Ok(Self(Box::leak(counted).into()))
+    }
+
+    pub fn is_only_owner(&self) -> bool {
+        self.counted().owners.load(Ordering::Acquire) == 1
+    }
+
+    fn counted(&self) -> &Counted<T> {
+        // SAFETY: it lives until its last owner is dropped.
+        unsafe { self.0.as_ref() }
+    }
+}
+
+impl<T> Deref for Shared<T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        &self.counted().value
+    }
+}
+
+impl<T> Clone for Shared<T> {
+    fn clone(&self) -> Self {
+        self.counted().owners.fetch_add(1, Ordering::Relaxed);
+        Self(self.0)
+    }
+}
+
+impl<T> Drop for Shared<T> {
+    fn drop(&mut self) {
+        if self.counted().owners.fetch_sub(1, Ordering::Release) == 1 {
+            fence(Ordering::Acquire);
+            // SAFETY: this was the last owner, and the memory came from a Box.
+            drop(unsafe { Box::from_raw(self.0.as_ptr()) });
+        }
+    }
+}

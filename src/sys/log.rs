@@ -1,0 +1,151 @@
+//! The log, which is silent unless `RDMACM_LOG` asks for it.
+
+use std::fmt::{self, Write};
+use std::os::fd::RawFd;
+use std::sync::atomic::{AtomicU8, Ordering};
+
+use super::fd::{self, Fd};
+use super::fork::PerProcess;
+use super::settings::variable;
+use super::sync::Mutex;
+use crate::abi::{Errno, Result};
+
+#[derive(Clone, Copy)]
+pub enum Level {
+    Warn = 1,
+    Info,
+    Debug,
+}
+
+const OFF: u8 = 0;
+/// Above every level, so that the one test in `enabled` also finds the first use.
+const UNREAD: u8 = u8::MAX;
+/// A longer line is cut.
+const LINE_LIMIT: usize = 1024;
+
+static THRESHOLD: AtomicU8 = AtomicU8::new(UNREAD);
+
+macro_rules! at {
+    ($level:ident, $($message:tt)+) => {
+        if $crate::sys::log::enabled($crate::sys::log::Level::$level) {
+            $crate::sys::log::emit($crate::sys::log::Level::$level, format_args!($($message)+));
+        }
+    };
+}
+macro_rules! warning { ($($message:tt)+) => { $crate::sys::log::at!(Warn, $($message)+) } }
+macro_rules! info { ($($message:tt)+) => { $crate::sys::log::at!(Info, $($message)+) } }
+macro_rules! debug { ($($message:tt)+) => { $crate::sys::log::at!(Debug, $($message)+) } }
+pub(crate) use {at, debug, info, warning};
+
+#[inline]
+pub fn enabled(level: Level) -> bool {
+    level as u8 <= THRESHOLD.load(Ordering::Relaxed) && level as u8 <= threshold()
+}
+
+#[cold]
+fn threshold() -> u8 {
+    if THRESHOLD.load(Ordering::Relaxed) == UNREAD {
+        THRESHOLD.store(variable(c"RDMACM_LOG", parse_level).unwrap_or(OFF), Ordering::Relaxed);
+    }
+    THRESHOLD.load(Ordering::Relaxed)
+}
+
+fn parse_level(value: &[u8]) -> u8 {
+    let names = [
+        ("0", OFF),
+        ("off", OFF),
+        ("warn", Level::Warn as u8),
+        ("warning", Level::Warn as u8),
+        ("info", Level::Info as u8),
+        ("debug", Level::Debug as u8),
+    ];
+    let known = names.iter().find(|(name, _)| value.eq_ignore_ascii_case(name.as_bytes()));
+    known.map(|&(_, level)| level).unwrap_or_else(|| {
+        let value = Text(value);
+        emit(
+            Level::Warn,
+            format_args!("RDMACM_LOG={value} is not warn, info or debug; using warn"),
+        );
+        Level::Warn as u8
+    })
+}
+
+/// Writes one line with one system call, leaving errno as it was.
+#[cold]
+pub fn emit(level: Level, message: fmt::Arguments<'_>) {
+    let errno = Errno::last();
+    match file() {
+        Ok(file) => write_line(file.unwrap_or(libc::STDERR_FILENO), level, message),
+        Err(error) => {
+            let message = format_args!("{message} (not written to RDMACM_LOG_FILE: {error})");
+            write_line(libc::STDERR_FILENO, level, message);
+        }
+    }
+    errno.set();
+}
+
+fn write_line(fd: RawFd, level: Level, message: fmt::Arguments<'_>) {
+    let name = match level {
+        Level::Warn => "warn",
+        Level::Info => "info",
+        Level::Debug => "debug",
+    };
+    let now = std::time::UNIX_EPOCH.elapsed().unwrap_or_default();
+    let (seconds, micros, pid) = (now.as_secs(), now.subsec_micros(), std::process::id());
+    let mut line = Line { bytes: [b'\n'; LINE_LIMIT], length: 0 };
+    let _ = write!(line, "rdmacm[{pid}] {seconds}.{micros:06} {name}: {message}");
+    let _ = fd::write(fd, line.bytes.get(..=line.length).unwrap_or_default());
+}
+
+/// The file that `RDMACM_LOG_FILE` names. It stays open, to be there when descriptors run out.
+fn file() -> Result<Option<RawFd>> {
+    type Identity = (libc::dev_t, libc::ino_t);
+    static OPEN: PerProcess<Mutex<Option<(RawFd, Identity)>>> = PerProcess::new();
+    let identity = |fd| fd::status(fd).map(|status| (status.st_dev, status.st_ino));
+
+    let reuse_or_open = |name: &[u8]| {
+        let mut open = OPEN.lock()?;
+        // Daemons close every descriptor, and the number may since have been reused.
+        if let Some((fd, _)) = open.filter(|&(fd, known)| identity(fd) == Ok(known)) {
+            return Ok(fd);
+        }
+        let mut path = [0; libc::PATH_MAX as usize];
+        path.get_mut(..name.len()).ok_or(Errno(libc::ENAMETOOLONG))?.copy_from_slice(name);
+        let path = std::ffi::CStr::from_bytes_until_nul(&path).map_err(|_| Errno::EINVAL)?;
+        let file =
+            Fd::open(path, libc::O_WRONLY | libc::O_CREAT | libc::O_APPEND | libc::O_NOCTTY)?;
+        *open = Some((file.raw(), identity(file.raw())?));
+        Ok(file.into_raw())
+    };
+    variable(c"RDMACM_LOG_FILE", reuse_or_open).transpose()
+}
+
+/// Prefilled with line ends, of which the last is never overwritten.
+struct Line {
+    bytes: [u8; LINE_LIMIT],
+    length: usize,
+}
+
+impl Write for Line {
+    fn write_str(&mut self, text: &str) -> fmt::Result {
+        let room = self.bytes.get_mut(self.length..LINE_LIMIT - 1).unwrap_or_default();
+        self.length += std::io::Write::write(&mut &mut *room, text.as_bytes()).unwrap_or(0);
+        Ok(())
+    }
+}
+
+/// Bytes from outside, shown so that they cannot end a line or steer a terminal.
+#[derive(Clone, Copy)]
+pub struct Text<'a>(pub &'a [u8]);
+
+impl<'a> Text<'a> {
+    pub fn until_nul(bytes: &'a [u8]) -> Self {
+        Self(bytes.split(|&byte| byte == 0).next().unwrap_or_default())
+    }
+}
+
+impl fmt::Display for Text<'_> {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.escape_ascii().fmt(out)
+    }
+}

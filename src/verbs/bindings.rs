@@ -1,0 +1,66 @@
+//! The functions that `libibverbs.so.1` exports, and which of them destroys each object.
+
+use std::ffi::{c_char, c_int, c_void};
+
+use crate::abi::verbs::*;
+use crate::sys::memory::Resource;
+
+#[link(name = "libibverbs.so.1", kind = "dylib", modifiers = "+verbatim")]
+unsafe extern "C" {
+    pub fn ibv_get_sysfs_path() -> *const c_char;
+    pub fn ibv_get_device_list(count: *mut c_int) -> *mut *mut ibv_device;
+    pub fn ibv_free_device_list(list: *mut *mut ibv_device);
+    pub fn ibv_get_device_guid(device: *mut ibv_device) -> u64;
+    pub fn ibv_get_device_index(device: *mut ibv_device) -> c_int;
+    pub fn ibv_open_device(device: *mut ibv_device) -> *mut ibv_context;
+    pub fn ibv_query_device(context: *mut ibv_context, attr: *mut ibv_device_attr) -> c_int;
+    pub fn ibv_query_port(context: *mut ibv_context, port: u8, attr: *mut ibv_port_attr) -> c_int;
+    pub fn ibv_query_gid(
+        context: *mut ibv_context,
+        port: u8,
+        index: c_int,
+        gid: *mut ibv_gid,
+    ) -> c_int;
+    pub fn ibv_alloc_pd(context: *mut ibv_context) -> *mut ibv_pd;
+    pub fn ibv_create_comp_channel(context: *mut ibv_context) -> *mut ibv_comp_channel;
+    pub fn ibv_create_cq(
+        context: *mut ibv_context,
+        entries: c_int,
+        cq_context: *mut c_void,
+        channel: *mut ibv_comp_channel,
+        vector: c_int,
+    ) -> *mut ibv_cq;
+    pub fn ibv_create_srq(pd: *mut ibv_pd, attr: *mut ibv_srq_init_attr) -> *mut ibv_srq;
+    pub fn ibv_create_qp(pd: *mut ibv_pd, attr: *mut ibv_qp_init_attr) -> *mut ibv_qp;
+    pub fn ibv_modify_qp(qp: *mut ibv_qp, attr: *mut ibv_qp_attr, mask: c_int) -> c_int;
+    pub fn ibv_query_ece(qp: *mut ibv_qp, ece: *mut ibv_ece) -> c_int;
+    pub fn ibv_set_ece(qp: *mut ibv_qp, ece: *mut ibv_ece) -> c_int;
+    pub fn ibv_attach_mcast(qp: *mut ibv_qp, gid: *const ibv_gid, lid: u16) -> c_int;
+    pub fn ibv_detach_mcast(qp: *mut ibv_qp, gid: *const ibv_gid, lid: u16) -> c_int;
+    pub fn ibv_copy_qp_attr_from_kern(to: *mut ibv_qp_attr, from: *const ib_uverbs_qp_attr);
+    pub fn ibv_copy_ah_attr_from_kern(to: *mut ibv_ah_attr, from: *const ib_uverbs_ah_attr);
+}
+
+macro_rules! destructors {
+    ($($object:ty => $destroy:ident,)+) => {$(
+        unsafe extern "C" {
+            fn $destroy(object: *mut $object) -> c_int;
+        }
+
+        impl Resource for $object {
+            unsafe fn destroy(object: *mut Self) {
+                // SAFETY: by the caller. An object that the program still uses refuses, and stays.
+                unsafe { $destroy(object) };
+            }
+        }
+    )+};
+}
+
+destructors! {
+    ibv_context => ibv_close_device,
+    ibv_pd => ibv_dealloc_pd,
+    ibv_comp_channel => ibv_destroy_comp_channel,
+    ibv_cq => ibv_destroy_cq,
+    ibv_srq => ibv_destroy_srq,
+    ibv_qp => ibv_destroy_qp,
+}

@@ -1,0 +1,36 @@
+//! The system's libibverbs, bound directly.
+//!
+//! Each object is an `Owned<ibv_*>` while it is ours, and is used through its `Handle`.
+
+mod bindings;
+mod device;
+mod members;
+mod queue;
+
+pub use device::DeviceList;
+pub use queue::{unmarshal_ah_attr, unmarshal_qp_attr};
+
+use std::ffi::c_int;
+
+use crate::abi::{Errno, Result};
+use crate::sys::memory::{Owned, Resource};
+
+/// Converts a verb's status, which is an errno value, or in some providers negative.
+fn status(code: c_int) -> Result<()> {
+    match code {
+        0 => Ok(()),
+        -1 => Err(Errno::last()),
+        _ => Err(Errno(code.saturating_abs())),
+    }
+}
+
+/// Runs a verb that returns a new object, or null with errno set.
+///
+/// # Safety
+/// `create` returns null or an object that nothing else owns.
+unsafe fn created<T: Resource>(create: impl FnOnce() -> *mut T) -> Result<Owned<T>> {
+    // Some providers fail without setting errno.
+    Errno::EIO.set();
+    // SAFETY: by the caller.
+    unsafe { Owned::new(create()) }.ok_or_else(Errno::last)
+}
