@@ -7,6 +7,7 @@ mod channel;
 mod connection;
 mod id;
 mod multicast;
+mod poll;
 mod qp;
 
 use std::ffi::{c_int, c_void};
