@@ -9,7 +9,9 @@ esac
 build=(gcc libc6-dev make libibverbs-dev)
 guest=("$qemu" busybox-static cpio debian-archive-keyring ibverbs-providers iproute2 kmod xz-utils)
 demo=("${build[@]}" "${guest[@]}" perftest rdmacm-utils)
-test=("${demo[@]}" fio libelf1 libfabric-bin python3-pyverbs ucx-utils)
+abi=(binutils clang g++)
+[ "$(dpkg --print-architecture)" != amd64 ] || abi+=(libc6-dev-i386)
+test=("${demo[@]}" "${abi[@]}" fio libelf1 libfabric-bin python3-pyverbs ucx-utils)
 lint=("${build[@]}" cppcheck git python3-venv shellcheck)
 
 case ${1:-} in

@@ -1,11 +1,12 @@
 #!/bin/bash
-# fetch-kernel.sh SUITE DIRECTORY [siw]
+# fetch-kernel.sh SUITE DIRECTORY [siw|headers]
 #
 # Unpacks the kernel of a Debian suite as DIRECTORY/vmlinuz and DIRECTORY/root/lib/modules,
 # from the mirror that this machine already uses. With "siw", adds DIRECTORY/siw.ko.
+# With "headers", unpacks only its headers for programs, as DIRECTORY/root/usr/include.
 set -euo pipefail
 PATH=$PATH:/usr/sbin:/sbin
-suite=$1 directory=$2 siw=${3:-}
+suite=$1 directory=$2 extra=${3:-}
 
 # apt state of our own leaves the machine's untouched, and needs no privilege.
 suite_apt() {
@@ -26,7 +27,7 @@ unpack() {
     for deb in *.deb; do dpkg -x "$deb" root && rm "$deb"; done
 }
 
-fetch_kernel() {
+fetch_index() {
     local mirror
     # shellcheck disable=SC2016 # apt expands it
     mirror=$(apt-get indextargets --no-release-info --format '$(REPO_URI)' 'Component: main' |
@@ -34,6 +35,9 @@ fetch_kernel() {
     mkdir -p apt/lists/partial
     echo "deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] $mirror $suite main" >apt/sources.list
     suite_apt get update
+}
+
+fetch_kernel() {
     unpack "$(depends "linux-image-$(dpkg --print-architecture)" 'linux-image-[0-9]')" 'linux-(base|binary|modules)-[0-9]'
     [ -d root/lib ] || ln -s usr/lib root/lib
     depmod -b root "$(ls root/lib/modules)"
@@ -62,7 +66,8 @@ echo "Fetching the kernel of Debian $suite into $directory" >&2
 rm -rf "$directory.partial"
 mkdir "$directory.partial"
 cd "$directory.partial"
-fetch_kernel
-[ -z "$siw" ] || build_siw
+fetch_index
+if [ "$extra" = headers ]; then unpack linux-libc-dev linux-libc-dev; else fetch_kernel; fi
+[ "$extra" != siw ] || build_siw
 rm -r apt
 mv "$directory.partial" "$directory"

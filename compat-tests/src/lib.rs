@@ -17,7 +17,7 @@ mod protocol;
 mod skip;
 
 pub use agent::serve_if_agent;
-pub use library::{Library, upstream65};
+pub use library::{Library, from_conda, upstream65};
 pub use machine::{Kind, Machine};
 pub use node::{Handle, Node};
 pub use process::Process;

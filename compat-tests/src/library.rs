@@ -3,9 +3,9 @@
 use crate::{Command, Skip, build, paths};
 use anyhow::{Context, Result};
 use std::fs::{self, File};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
-use std::{env, process};
+use std::{env, io, process};
 
 /// Names a file to test in place of the release build.
 pub(crate) const OVERRIDE: &str = "COMPAT_LIBRARY";
@@ -89,21 +89,34 @@ pub fn upstream65(path: &str) -> Result<PathBuf> {
 }
 
 fn install_upstream65() -> Result<PathBuf> {
-    let prefix = paths::cache("rdma-core-65");
+    from_conda("rdma-core-65", "rdma-core=65.0", APART, |prefix| {
+        fs::create_dir(prefix.join("apart"))?;
+        fs::copy(prefix.join("lib/librdmacm.so.1"), prefix.join(APART)).map(drop)
+    })
+}
+
+/// A directory of the cache that holds a package of conda-forge. `finish` runs after installing
+/// it, and makes the file `done`.
+pub fn from_conda(
+    directory: &str,
+    package: &str,
+    done: &str,
+    finish: impl FnOnce(&Path) -> io::Result<()>,
+) -> Result<PathBuf> {
+    let prefix = paths::cache(directory);
     fs::create_dir_all(paths::cache(""))?;
-    let lock = File::create(paths::cache("rdma-core-65.lock"))?;
+    let lock = File::create(paths::cache(&format!("{directory}.lock")))?;
     lock.lock()?;
-    if !prefix.join(APART).exists() {
+    if !prefix.join(done).exists() {
         anyhow::ensure!(paths::is_installed("micromamba"), "micromamba is not installed");
         let _ = fs::remove_dir_all(&prefix);
         build::run(
             process::Command::new("micromamba")
                 .args(["create", "--quiet", "--yes", "--override-channels"])
-                .args(["--channel", "conda-forge", "rdma-core=65.0", "--prefix"])
+                .args(["--channel", "conda-forge", package, "--prefix"])
                 .arg(&prefix),
         )?;
-        fs::create_dir(prefix.join("apart"))?;
-        fs::copy(prefix.join("lib/librdmacm.so.1"), prefix.join(APART))?;
+        finish(&prefix)?;
     }
     Ok(prefix)
 }

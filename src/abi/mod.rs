@@ -6,7 +6,9 @@
 pub mod address;
 pub mod cma;
 mod errno;
+pub mod rsocket;
 pub mod sa;
+pub mod ucm;
 pub mod ucma;
 pub mod verbs;
 

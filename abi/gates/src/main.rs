@@ -1,0 +1,68 @@
+//! The ABI gates. See `docs/abi.md`.
+
+mod compile;
+mod exports;
+mod gates;
+mod headers;
+mod kernel;
+mod layers;
+mod model;
+mod mutations;
+mod rust;
+mod tools;
+mod tree;
+
+use anyhow::{Context, Result, ensure};
+use compat_tests::Skip;
+use gates::GATES;
+use libtest_mimic::{Arguments, Completion, Trial};
+use model::Differences;
+use regex_lite::Regex;
+use std::fs;
+use std::process::ExitCode;
+use std::sync::LazyLock;
+use tree::Tree;
+
+static REPOSITORY: LazyLock<Tree> = LazyLock::new(Tree::repository);
+
+fn main() -> ExitCode {
+    let mut arguments = Arguments::from_args();
+    // The clang crate allows one instance at a time.
+    arguments.test_threads = Some(1);
+    let gates = GATES.iter().map(|(name, _)| {
+        trial(name.to_string(), move || {
+            let faults = faults(name, &REPOSITORY)?;
+            ensure!(faults.is_empty(), "ours | theirs\n{}", faults.join("\n"));
+            Ok(())
+        })
+    });
+    libtest_mimic::run(&arguments, gates.chain(mutations::trials()).collect()).exit_code()
+}
+
+fn trial(name: String, body: impl FnOnce() -> Result<()> + Send + 'static) -> Trial {
+    Trial::ignorable_test(name, || match body().map_err(anyhow::Error::downcast) {
+        Ok(()) => Ok(Completion::Completed),
+        Err(Ok(Skip(reason))) => Ok(Completion::ignored_with(reason)),
+        Err(Err(error)) => Err(format!("{error:#}").into()),
+    })
+}
+
+/// The gate's differences that are not listed, and listed ones that it no longer finds.
+fn faults(gate: &str, tree: &Tree) -> Result<Differences> {
+    let (_, run) = GATES.iter().find(|(name, _)| *name == gate).context("no such gate")?;
+    let mut faults = run(tree)?;
+    let (mut applies, mut stale) = (false, Vec::new());
+    for line in fs::read_to_string(tree.root.join("abi/differences.txt"))?.lines() {
+        if let Some(gates) = line.strip_prefix('[').and_then(|line| line.strip_suffix(']')) {
+            applies = gates.split(' ').any(|name| name == gate);
+        } else if applies && !line.is_empty() && !line.starts_with('#') {
+            let optional = line.strip_prefix("? ");
+            let pattern = Regex::new(&format!("^(?:{})", optional.unwrap_or(line)))?;
+            let listed = faults.extract_if(.., |fault| pattern.is_match(fault)).count();
+            if listed == 0 && optional.is_none() {
+                stale.push(format!("abi/differences.txt lists what does not differ: {line}"));
+            }
+        }
+    }
+    Ok([faults, stale].concat())
+}
