@@ -4,6 +4,7 @@ mod c_programs;
 mod differences;
 mod distro_programs;
 mod runner;
+mod self_checks;
 mod suites;
 
 use anyhow::Result;
@@ -15,5 +16,6 @@ fn main() -> Result<ExitCode> {
     compat_tests::build::everything()?;
     let mut cases = distro_programs::cases();
     cases.extend(c_programs::cases()?);
+    cases.extend(self_checks::cases());
     Ok(runner::run(arguments, cases))
 }
