@@ -68,7 +68,7 @@ const PERFTEST_RACE: &[&str] = &[
 pub const PROGRAMS: &[Program] = &[
     Program { ends: BOTH_MIXES, elsewhere: EVERYWHERE, ..rping!("ipv4", "", "") },
     Program { ends: MIX_B, elsewhere: EVERYWHERE, ..rping!("ipv6", "6", "") },
-    // On iWARP, rping -q calls rdma_establish where the kernel refuses it.
+    // On iWARP, rping -q fails in rdma_establish with upstream too.
     Program { elsewhere: EVERY_ROCE, ..rping!("own_qp", "", "-q") },
     Program {
         server: "stdbuf -oL rping -s -a {SERVER_ADDR} -C 5 -vV -P",
