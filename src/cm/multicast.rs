@@ -106,11 +106,9 @@ impl Locked<'_> {
         if let (Param::Datagram(joined), false) = (&event.param, group.send_only) {
             let gid = ibv_gid { raw: joined.ah_attr.grh.dgid, ..FromZeros::new_zeroed() };
             let lid = joined.ah_attr.dlid;
-            group.attachment = Some((gid, lid));
-            event.fail_on(
-                qp.map_or(Ok(()), |qp| qp.attach(&gid, lid)),
-                RDMA_CM_EVENT_MULTICAST_ERROR,
-            );
+            let attached = qp.map_or(Ok(()), |qp| qp.attach(&gid, lid));
+            group.attachment = attached.is_ok().then_some((gid, lid));
+            event.fail_on(attached, RDMA_CM_EVENT_MULTICAST_ERROR);
         }
         true
     }
