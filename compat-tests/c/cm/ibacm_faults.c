@@ -193,6 +193,8 @@ enum garbage {
 	NO_ENTRIES,
 	NO_PATH,
 	PATH_THE_KERNEL_REFUSES,
+	PATH_TO_ELSEWHERE,
+	PATH_WITHOUT_MTU,
 	KINDS_OF_GARBAGE
 };
 static _Atomic enum garbage garbage;
@@ -237,6 +239,12 @@ static void answer_garbage(int client, struct ibacm_message *answer)
 		break;
 	case NO_PATH:
 		answer->entries[0].type = 99;
+		break;
+	case PATH_TO_ELSEWHERE:
+		answer->entries[0].path.dgid.raw[15] ^= 0x40;
+		break;
+	case PATH_WITHOUT_MTU:
+		answer->entries[0].path.mtu = 0;
 		break;
 	default:
 		answer->entries[0].flags = IBV_PATH_FLAG_ALTERNATE;

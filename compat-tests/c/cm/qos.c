@@ -70,7 +70,9 @@ CASE(from_the_active_id)
 CASE(from_the_listening_id)
 {
 	expect_both(connect_with(set_option, UNSET, 104, 4420), 0, 104);
-	expect_both(connect_with(rdma_set_priority, 32, 96, 4420), 32, 96);
+	expect_both(connect_with(rdma_set_priority, UNSET, 96, 4420), 0, 96);
+	/* A client that chooses does so for both directions. */
+	expect_both(connect_with(set_option, 32, 96, 4420), 32, 32);
 }
 
 CASE(with_a_route_from_ibacm)
@@ -117,7 +119,7 @@ CASE(variable_reaches_listeners_and_endpoints)
 	struct rdma_cm_id *id;
 
 	setenv("RDMACM_TOS", "4420=104", 1);
-	expect_both(connect_with(set_option, 64, UNSET, 4420), 64, 104);
+	expect_both(connect_with(set_option, 0, UNSET, 4420), 0, 104);
 	CHECK_EQ(rdma_getaddrinfo(case_setting("COMPAT_SERVER_ADDR"), "4420", NULL, &found), 0);
 	CHECK_EQ(rdma_create_ep(&id, found, NULL, NULL), 0);
 	CHECK_EQ(id->route.path_rec->traffic_class, 104);
@@ -126,8 +128,8 @@ CASE(variable_reaches_listeners_and_endpoints)
 CASE(the_programs_own_setting_wins)
 {
 	setenv("RDMACM_TOS", "4420=104,32", 1);
-	expect_both(connect_with(set_option, 64, 8, 4420), 64, 8);
-	expect_both(connect_with(rdma_set_priority, 64, 8, 4421), 64, 8);
+	expect_both(connect_with(set_option, 0, 8, 4420), 0, 8);
+	expect_both(connect_with(rdma_set_priority, 64, UNSET, 4421), 64, 64);
 	expect_both(connect_with(set_option, 0, 0, 4420), 0, 0);
 }
 

@@ -119,7 +119,9 @@ CASE(appear_and_vanish)
 	TRACE_TRUE(!list_devices(SPARE_DEVICE));
 	TRACE(rdma_destroy_id(pair.client));
 	TRACE(rdma_destroy_id(pair.listener));
-	/* Soft-RoCE's removal ends only when the library has closed the device. */
+	/* Soft-RoCE's removal ends only when the library has closed the device, which a list does.
+	 */
+	TRACE_TRUE(!list_devices(SPARE_DEVICE));
 	pthread_join(remover, NULL);
 
 	machine_add_spare_device();

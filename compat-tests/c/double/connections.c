@@ -1,4 +1,6 @@
-/* Connections over InfiniBand, on today's kernels and on old ones, with and without ECE. */
+/* Connections over InfiniBand, with and without ECE. */
+#include <arpa/inet.h>
+
 #include "preload/double.h"
 
 enum { VENDOR = 0x15b3, OTHER_VENDOR = 0x1111 };
@@ -52,7 +54,7 @@ CASE(over_af_ib)
 
 CASE(endpoint_with_a_route_and_connect_data)
 {
-	struct ibv_path_data route = { .flags = 0x2b, .path.dlid = 9 };
+	struct ibv_path_data route = { .flags = 0x2b, .path.dlid = 9, .path.mtu = IBV_MTU_1024 };
 	struct rdma_addrinfo address = {
 		.ai_family = AF_IB,
 		.ai_qp_type = IBV_QPT_RC,
@@ -68,6 +70,8 @@ CASE(endpoint_with_a_route_and_connect_data)
 	struct rdma_conn_param parameters = { .private_data = "data", .private_data_len = 4 };
 	struct rdma_cm_id *id = NULL;
 
+	inet_pton(AF_INET6, LOCAL_GID, &route.path.sgid);
+	inet_pton(AF_INET6, PEER_GID, &route.path.dgid);
 	CHECK_EQ(rdma_create_ep(&id, &address, NULL, &request), 0);
 	trace_qp_request(id, &request);
 	/* The connect data outlives a refused call. */
@@ -87,43 +91,23 @@ CASE(alternate_path_and_migration)
 	TRACE(rdma_notify(server, IBV_EVENT_PATH_MIG));
 }
 
+CASE(kernel_without_device_index_or_ece)
+{
+	script.short_replies = true;
+	script.adapter_ece = script.peer_ece = (struct ibv_ece){ VENDOR, 0x0ff, 0 };
+	both_roles();
+}
+
+CASE(driver_that_takes_access_flags_only_in_init)
+{
+	script.strict_rtr = true;
+	both_roles();
+}
+
 CASE(kernel_that_leaks_roce_mask_bits)
 {
 	script.leaks_roce_mask_bits = true;
 	both_roles();
-}
-
-CASE(kernel_without_af_ib)
-{
-	struct sockaddr *gid = address_as_ib(address_of(LOCAL_GID, 7471));
-
-	script.lacks_af_ib = script.alternate_path = true;
-	both_roles();
-
-	struct rdma_cm_id *id = cm_new_id("id", RDMA_PS_IB);
-
-	TRACE(rdma_bind_addr(id, gid));
-	TRACE(rdma_resolve_addr(id, NULL, gid, 1));
-	TRACE(rdma_join_multicast(id, gid, NULL));
-}
-
-CASE(kernel_with_abi_3)
-{
-	script.lacks_af_ib = true;
-	script.abi_version = 3;
-	both_roles();
-	connect_and_close(double_client(RDMA_PS_UDP));
-}
-
-CASE(kernel_with_an_unknown_abi)
-{
-	struct rdma_cm_id *id;
-	int count = -1;
-
-	script.abi_version = 5;
-	TRACE(rdma_create_id(NULL, &id, NULL, RDMA_PS_TCP));
-	TRACE(rdma_get_devices(&count) ? 0 : -1);
-	TRACE(count);
 }
 
 static void both_roles_with_ece(struct ibv_ece adapter, struct ibv_ece peer)

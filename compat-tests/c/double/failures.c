@@ -44,7 +44,7 @@ CASE(reply_that_the_qp_cannot_take)
 
 	cm_create_qp(id);
 	TRACE(rdma_connect(id, NULL));
-	script_failure("modify_qp", ENETUNREACH);
+	script.modify_error = ENETUNREACH;
 	cm_expect(id, RDMA_CM_EVENT_CONNECT_ERROR);
 	/* The caller has been told; what the kernel then reports is dropped, and needs no ack. */
 	peer_causes(RDMA_CM_EVENT_REJECTED, 28);
@@ -62,9 +62,10 @@ CASE(accept_that_fails)
 	struct rdma_cm_id *server = cm_take_request(listener);
 
 	cm_create_qp(server);
-	script_failure("modify_qp", ENETUNREACH);
+	script.modify_error = ENETUNREACH;
 	TRACE(rdma_accept(server, NULL));
 	trace_id(server);
+	script.modify_error = 0;
 	script_failure("ACCEPT", ENOMEM);
 	TRACE(rdma_accept(server, NULL));
 	trace_id(server);
@@ -83,9 +84,16 @@ CASE(request_that_cannot_be_set_up)
 	struct rdma_cm_id *server = NULL;
 
 	/* The first is dropped, and the second delivered. */
-	script_failure("MIGRATE_ID", ENOMEM);
+	script_failure("MIGRATE_ID", ENXIO);
 	TRACE(rdma_get_request(listener, &server));
 	cm_expect_nothing(listener);
+	TRACE(rdma_destroy_id(server));
+
+	peer_connects();
+	peer_connects();
+	script_failure("MIGRATE_ID", ENOMEM);
+	if (TRACE(rdma_get_request(listener, &server)))
+		CHECK_EQ(rdma_get_request(listener, &server), 0);
 	TRACE(rdma_destroy_id(server));
 	TRACE(rdma_destroy_id(listener));
 }

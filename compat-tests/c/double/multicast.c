@@ -40,18 +40,6 @@ CASE(full_members_attach_and_senders_do_not)
 	leave_and_close(id, full);
 }
 
-CASE(kernel_without_af_ib)
-{
-	struct sockaddr *group = address_of("ff0e::1", 0);
-
-	script.lacks_af_ib = true;
-
-	struct rdma_cm_id *id = member();
-
-	join(id, group, RDMA_MC_JOIN_FLAG_FULLMEMBER);
-	leave_and_close(id, group);
-}
-
 CASE(group_lost_after_joining)
 {
 	struct sockaddr *group = address_of("239.1.1.1", 0);
@@ -74,4 +62,13 @@ CASE(refused_by_the_kernel_or_the_adapter)
 	script_failure("attach", ENOSPC);
 	join(id, group, RDMA_MC_JOIN_FLAG_FULLMEMBER);
 	cm_free_id(id);
+}
+
+CASE(qp_destroyed_while_it_is_attached)
+{
+	struct rdma_cm_id *id = member();
+
+	join(id, address_of("239.1.1.1", 0), RDMA_MC_JOIN_FLAG_FULLMEMBER);
+	cm_free_id(id);
+	trace_live_objects();
 }

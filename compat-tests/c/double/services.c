@@ -1,4 +1,6 @@
 /* Service records from the subnet administrator. */
+#include <string.h>
+
 #include "preload/double.h"
 
 static const struct rdma_addrinfo sa = { .ai_flags = RAI_SA };
@@ -27,7 +29,7 @@ CASE(by_number_and_by_name)
 		"storage",
 		"",
 		"99999999999999999999",
-		"a name that is much longer than the sixty-four bytes that a service record holds",
+		"a name of sixty-three bytes, the most that a service record has",
 	};
 
 	script.service_records = 1;
@@ -39,6 +41,13 @@ CASE(by_number_and_by_name)
 		rdma_freeaddrinfo(query(id));
 		cm_free_id(id);
 	}
+}
+
+CASE(name_too_long)
+{
+	char name[65] = "";
+
+	TRACE(rdma_resolve_addrinfo(id_on_the_port(), NULL, memset(name, 'x', 64), &sa));
 }
 
 CASE(more_records_than_one_query_holds)

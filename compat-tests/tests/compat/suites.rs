@@ -52,8 +52,11 @@ pub const SUITES: &[Suite] = &[
     Suite { name: "differential::datagrams", ..ON_EACH_KERNEL },
     Suite { name: "differential::devices::appear_and_vanish", wrecks_network: true, ..COMPARED },
     Suite { name: "differential::endpoints", ..ON_IWARP_TOO },
+    Suite { name: "differential::endpoints::active_datagram", ..COMPARED },
+    Suite { name: "differential::endpoints::passive_datagram", ..COMPARED },
     Suite { name: "differential::ibacm_routes", private_mounts: true, ..COMPARED },
     Suite { name: "differential::user_events", machines: &[Kind::Main, Kind::Latest], ..COMPARED },
     Suite { name: "double", machines: &[Kind::Host], ..COMPARED },
+    Suite { name: "double::old_kernels", machines: &[Kind::Host], ..DEFAULT },
     Suite { name: "machine", private_mounts: true, wrecks_network: true, ..DEFAULT },
 ];

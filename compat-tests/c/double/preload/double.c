@@ -11,7 +11,7 @@
 
 #include "kernel.h"
 
-struct script script = { .abi_version = 4 };
+struct script script = { .abi_version = 4, .last_command = UCMA_CMD_RESOLVE_IB_SERVICE };
 
 enum { MAX_DESCRIPTORS = 1024 };
 static bool is_channel[MAX_DESCRIPTORS];

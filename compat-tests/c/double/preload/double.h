@@ -17,7 +17,8 @@
 struct script {
 	/* The kernel. */
 	int abi_version;
-	bool lacks_af_ib;	   /* as before Linux 3.11: also no device index and no ECE */
+	uint32_t last_command;
+	bool short_replies;	   /* as before Linux 5.8: no device index and no ECE */
 	bool leaks_roce_mask_bits; /* as some kernels do in the attributes for RTR */
 	bool alternate_path;
 	int service_records;
@@ -26,6 +27,9 @@ struct script {
 	/* This command, or this verb, fails once with `error`. */
 	const char *failing;
 	int error;
+	/* Every step of a QP but the one to ERR fails with this, if it is not 0. */
+	int modify_error;
+	bool strict_rtr; /* the step to RTR takes no optional attribute but the alternate path */
 	/* The adapter, which has no ECE if vendor_id is 0, and what the peer sends. */
 	struct ibv_ece adapter_ece, peer_ece;
 };

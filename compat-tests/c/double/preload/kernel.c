@@ -9,9 +9,7 @@ union command {
 	struct ucma_abi_cmd_hdr header;
 	struct ucma_abi_create_id create;
 	struct ucma_abi_destroy_id destroy;
-	struct ucma_abi_bind_ip bind_ip;
 	struct ucma_abi_bind bind;
-	struct ucma_abi_resolve_ip resolve_ip;
 	struct ucma_abi_resolve_addr resolve;
 	struct ucma_abi_resolve_route route;
 	struct ucma_abi_query query;
@@ -24,7 +22,6 @@ union command {
 	struct ucma_abi_get_event event;
 	struct ucma_abi_set_option option;
 	struct ucma_abi_notify notify;
-	struct ucma_abi_join_ip_mcast join_ip;
 	struct ucma_abi_join_mcast join;
 	struct ucma_abi_migrate_id migrate;
 	struct ucma_abi_resolve_ib_service service;
@@ -201,14 +198,8 @@ static int run_on(struct kernel_id *id, int channel, const union command *c)
 		id->channel = c->header.cmd == UCMA_CMD_MIGRATE_ID ? channel : 0;
 		kernel_respond(c->destroy.response, id->events_reported);
 		return 0;
-	case UCMA_CMD_BIND_IP:
-		return bind_to(id, &c->bind_ip.addr,
-			       address_length((const void *)&c->bind_ip.addr));
 	case UCMA_CMD_BIND:
 		return bind_to(id, &c->bind.addr, c->bind.addr_size);
-	case UCMA_CMD_RESOLVE_IP:
-		return resolve(id, (const void *)&c->resolve_ip.src_addr,
-			       (const void *)&c->resolve_ip.dst_addr);
 	case UCMA_CMD_RESOLVE_ADDR:
 		return resolve(id, (const void *)&c->resolve.src_addr,
 			       (const void *)&c->resolve.dst_addr);
@@ -218,8 +209,6 @@ static int run_on(struct kernel_id *id, int channel, const union command *c)
 		return find_service(id, &c->service.ibs);
 	case UCMA_CMD_QUERY:
 		return kernel_query(id, &c->query);
-	case UCMA_CMD_QUERY_ROUTE:
-		return kernel_query_route(id, &c->query);
 	case UCMA_CMD_INIT_QP_ATTR:
 		return kernel_qp_attributes(id, &c->qp);
 	case UCMA_CMD_SET_OPTION:
@@ -242,8 +231,6 @@ static int run_on(struct kernel_id *id, int channel, const union command *c)
 		puts("kernel: disconnect");
 		return id->state == CONNECTED ? advance(id, RDMA_CM_EVENT_DISCONNECTED, CONNECTED)
 					      : EINVAL;
-	case UCMA_CMD_JOIN_IP_MCAST:
-		return kernel_join(id, &c->join_ip.addr, c->join_ip.uid, c->join_ip.response, 0);
 	default:
 		return kernel_join(id, &c->join.addr, c->join.uid, c->join.response,
 				   c->join.join_flags);
@@ -257,10 +244,7 @@ static const struct {
 	size_t handle_offset;
 } id_commands[] = {
 	NAMES_ID(DESTROY_ID, destroy),
-	NAMES_ID(BIND_IP, bind_ip),
-	NAMES_ID(RESOLVE_IP, resolve_ip),
 	NAMES_ID(RESOLVE_ROUTE, route),
-	NAMES_ID(QUERY_ROUTE, query),
 	NAMES_ID(CONNECT, connect),
 	NAMES_ID(LISTEN, listen),
 	NAMES_ID(ACCEPT, accept),
@@ -269,7 +253,6 @@ static const struct {
 	NAMES_ID(INIT_QP_ATTR, qp),
 	NAMES_ID(SET_OPTION, option),
 	NAMES_ID(NOTIFY, notify),
-	NAMES_ID(JOIN_IP_MCAST, join_ip),
 	NAMES_ID(MIGRATE_ID, migrate),
 	NAMES_ID(QUERY, query),
 	NAMES_ID(BIND, bind),
@@ -280,12 +263,11 @@ static const struct {
 
 int kernel_command(int channel, const void *command, size_t length)
 {
-	uint32_t last = script.lacks_af_ib ? UCMA_CMD_MIGRATE_ID : UCMA_CMD_RESOLVE_IB_SERVICE,
-		 handle;
+	uint32_t handle;
 	union command c = { 0 };
 
 	memcpy(&c, command, length < sizeof(c) ? length : sizeof(c));
-	if (c.header.cmd > last || c.header.in + sizeof(c.header) > length)
+	if (c.header.cmd > script.last_command || c.header.in + sizeof(c.header) > length)
 		return EINVAL;
 	if (c.header.cmd == UCMA_CMD_CREATE_ID)
 		return create(channel, &c.create);
@@ -294,7 +276,7 @@ int kernel_command(int channel, const void *command, size_t length)
 	if (c.header.cmd == UCMA_CMD_LEAVE_MCAST)
 		return kernel_leave(&c.destroy);
 	if (!id_commands[c.header.cmd].name)
-		return ENOSYS;
+		FAIL("the double does not model command %u", c.header.cmd);
 	if (scripted_error(id_commands[c.header.cmd].name))
 		return errno;
 	memcpy(&handle, (char *)&c + id_commands[c.header.cmd].handle_offset, sizeof(handle));

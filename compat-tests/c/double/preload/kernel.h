@@ -43,7 +43,6 @@ int kernel_join(struct kernel_id *id, const void *address, uint64_t uid, uint64_
 int kernel_leave(const struct ucma_abi_destroy_id *command);
 
 int kernel_query(const struct kernel_id *id, const struct ucma_abi_query *command);
-int kernel_query_route(const struct kernel_id *id, const struct ucma_abi_query *command);
 int kernel_qp_attributes(const struct kernel_id *id, const struct ucma_abi_init_qp_attr *command);
 
 void kernel_gid(void *gid, const char *text);

@@ -52,8 +52,8 @@ int kernel_get_event(int channel, const struct ucma_abi_get_event *command)
 		if (!queued->id || queued->id->channel != channel)
 			continue;
 		memcpy((void *)(uintptr_t)command->response, &queued->body,
-		       script.lacks_af_ib ? offsetof(struct ucma_abi_event_resp, ece)
-					  : sizeof(queued->body));
+		       script.short_replies ? offsetof(struct ucma_abi_event_resp, ece)
+					    : sizeof(queued->body));
 		queued->id->events_reported++;
 		queued->id = NULL;
 		if (queued->group)

@@ -14,13 +14,13 @@ static void *response_of(uint64_t response)
 	return (void *)(uintptr_t)response;
 }
 
-/* A kernel without AF_IB also predates the device index, and leaves that field alone. */
+/* A kernel that predates the device index leaves that field alone. */
 static int respond(const struct ucma_abi_query *command, const void *response, size_t size,
 		   size_t old_size)
 {
 	if (command->out < old_size)
 		return ENOSPC;
-	size = script.lacks_af_ib ? old_size : size;
+	size = script.short_replies ? old_size : size;
 	memcpy(response_of(command->response), response, size < command->out ? size : command->out);
 	return 0;
 }
@@ -62,50 +62,27 @@ static int query_addresses(const struct kernel_id *id, const struct ucma_abi_que
 }
 
 /* Every field has its own value, so that a swap shows. */
-static struct ib_user_path_rec path_number(int index)
-{
-	struct ib_user_path_rec path = {
-		.dlid = htons(0x109 + index),
-		.slid = htons(0x201 + index),
-		.flow_label = htonl(0xabcde),
-		.reversible = 1,
-		.mtu = IBV_MTU_2048,
-		.pkey = htons(PKEY),
-		.hop_limit = 61,
-		.traffic_class = 24,
-		.numb_path = 3,
-		.sl = 5 + index,
-		.mtu_selector = 2,
-		.rate_selector = 1,
-		.rate = IBV_RATE_100_GBPS,
-		.packet_life_time_selector = 3,
-		.packet_life_time = 18,
-		.preference = 9,
-	};
-
-	kernel_gid(path.sgid, LOCAL_GID);
-	kernel_gid(path.dgid, PEER_GID);
-	return path;
-}
-
-static struct ibv_path_data packed(struct ib_user_path_rec path)
+static struct ibv_path_data path_number(int index)
 {
 	struct ibv_path_data data = {
 		.flags = IBV_PATH_FLAG_GMP | IBV_PATH_FLAG_PRIMARY | IBV_PATH_FLAG_BIDIRECTIONAL,
 		.path = {
-			.dlid = path.dlid, .slid = path.slid, .tclass = path.traffic_class, .pkey = path.pkey,
-			.flowlabel_hoplimit = htonl(ntohl(path.flow_label) << 8 | path.hop_limit),
-			.reversible_numpath = path.reversible << 7 | path.numb_path,
-			.qosclass_sl = htons(0x7a0 | path.sl),
-			.mtu = path.mtu_selector << 6 | path.mtu,
-			.rate = path.rate_selector << 6 | path.rate,
-			.packetlifetime = path.packet_life_time_selector << 6 | path.packet_life_time,
-			.preference = path.preference,
+			.dlid = htons(0x109 + index),
+			.slid = htons(0x201 + index),
+			.flowlabel_hoplimit = htonl(0xabcde << 8 | 61),
+			.tclass = 24,
+			.reversible_numpath = IBV_PATH_RECORD_REVERSIBLE | 3,
+			.pkey = htons(PKEY),
+			.qosclass_sl = htons(0x7a5 + index),
+			.mtu = 2 << 6 | IBV_MTU_2048,
+			.rate = 1 << 6 | IBV_RATE_100_GBPS,
+			.packetlifetime = 3 << 6 | 18,
+			.preference = 9,
 		},
 	};
 
-	memcpy(&data.path.sgid, path.sgid, sizeof(path.sgid));
-	memcpy(&data.path.dgid, path.dgid, sizeof(path.dgid));
+	kernel_gid(&data.path.sgid, LOCAL_GID);
+	kernel_gid(&data.path.dgid, PEER_GID);
 	return data;
 }
 
@@ -120,7 +97,7 @@ static int query_paths(const struct kernel_id *id, const struct ucma_abi_query *
 	response->num_paths = id->path_count;
 	for (size_t i = 0;
 	     i < id->path_count && LIST_HEADER + (i + 1) * sizeof(*paths) <= command->out; i++)
-		paths[i] = packed(path_number((int)i));
+		paths[i] = path_number((int)i);
 	return 0;
 }
 
@@ -156,26 +133,6 @@ int kernel_query(const struct kernel_id *id, const struct ucma_abi_query *comman
 	default:
 		return ENOSYS;
 	}
-}
-
-int kernel_query_route(const struct kernel_id *id, const struct ucma_abi_query *command)
-{
-	struct ucma_abi_query_route_resp response = { .num_paths = id->path_count };
-
-	memcpy(&response.src_addr, &id->source, sizeof(response.src_addr));
-	memcpy(&response.dst_addr, &id->destination, sizeof(response.dst_addr));
-	if (id->has_device) {
-		response.node_guid = GUID;
-		response.ibdev_index = IB_DEVICE_INDEX;
-		response.port_num = ACTIVE_PORT;
-		response.ib_route[0].pkey = htons(PKEY);
-		kernel_gid(response.ib_route[0].sgid, LOCAL_GID);
-		kernel_gid(response.ib_route[0].dgid, peer_gid(id) ? PEER_GID : "::");
-	}
-	for (uint32_t i = 0; i < id->path_count; i++)
-		response.ib_route[i] = path_number((int)i);
-	return respond(command, &response, sizeof(response),
-		       offsetof(__typeof__(response), ibdev_index));
 }
 
 struct ib_uverbs_ah_attr kernel_address_handle(int path)
@@ -262,8 +219,7 @@ int kernel_qp_attributes(const struct kernel_id *id, const struct ucma_abi_init_
 
 	if (command->out < sizeof(qp))
 		return ENOSPC;
-	/* ABI 3 knows the attributes only once there is a connection. */
-	if (!id->has_device || (!connecting && script.abi_version == 3))
+	if (!id->has_device)
 		return EINVAL;
 	if (!connecting || command->qp_state == IBV_QPS_INIT)
 		fill_init(id, &qp);

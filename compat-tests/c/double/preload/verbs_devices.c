@@ -29,8 +29,8 @@ struct ibv_device **ibv_get_device_list(int *num_devices)
 	static struct ibv_device *list[] = { &devices[0], &devices[1], NULL };
 
 	if (num_devices)
-		*num_devices = 2 - script.lacks_af_ib;
-	return memcpy(verbs_object(sizeof(list)), list + script.lacks_af_ib, 2 * sizeof(void *));
+		*num_devices = 2 - script.short_replies;
+	return memcpy(verbs_object(sizeof(list)), list + script.short_replies, 2 * sizeof(void *));
 }
 
 void ibv_free_device_list(struct ibv_device **list)
@@ -46,7 +46,7 @@ __be64 ibv_get_device_guid(struct ibv_device *device)
 
 int ibv_get_device_index(struct ibv_device *device)
 {
-	return script.lacks_af_ib ? -1 : IB_DEVICE_INDEX - !is_ib(device);
+	return script.short_replies ? -1 : IB_DEVICE_INDEX - !is_ib(device);
 }
 
 const char *ibv_get_sysfs_path(void)
@@ -137,13 +137,6 @@ int ibv_query_gid(struct ibv_context *context, uint8_t port_num, int index, unio
 	kernel_gid(gid, is_ib(context->device) && port_num == ACTIVE_PORT && !index ? LOCAL_GID
 										    : "fe80::bad");
 	return 0;
-}
-
-int ibv_get_pkey_index(struct ibv_context *context, uint8_t port_num, __be16 pkey)
-{
-	return is_ib(context->device) && port_num == ACTIVE_PORT && be16toh(pkey) == PKEY
-		       ? PKEY_INDEX
-		       : -1;
 }
 
 struct ibv_pd *ibv_alloc_pd(struct ibv_context *context)

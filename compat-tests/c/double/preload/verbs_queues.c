@@ -164,7 +164,8 @@ static bool step_is_valid(const struct ibv_qp *qp, enum ibv_qp_state to, int mas
 		allowed = IBV_QP_PKEY_INDEX | IBV_QP_PORT | key;
 		needed = qp->state == IBV_QPS_RESET ? allowed : 0;
 	} else if (to == IBV_QPS_RTR && qp->state == IBV_QPS_INIT) {
-		allowed = IBV_QP_PKEY_INDEX | key | (ud ? 0 : IBV_QP_ALT_PATH);
+		allowed = (script.strict_rtr ? 0 : IBV_QP_PKEY_INDEX | key) |
+			  (ud ? 0 : IBV_QP_ALT_PATH);
 		needed = ud ? 0 : IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN;
 		if (!ud && qp->qp_type != IBV_QPT_XRC_SEND)
 			needed |= IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER;
@@ -217,8 +218,8 @@ int ibv_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int attr_mask)
 {
 	char *held = (char *)&((struct qp *)qp)->attributes;
 
-	if (attr->qp_state != IBV_QPS_ERR && scripted_error("modify_qp"))
-		return errno;
+	if (attr->qp_state != IBV_QPS_ERR && script.modify_error)
+		return errno = script.modify_error;
 	if (!step_is_valid(qp, attr->qp_state, attr_mask))
 		return errno = EINVAL;
 	for (size_t i = 0; i < sizeof(fields) / sizeof(*fields); i++)
