@@ -82,16 +82,23 @@ impl KernelId {
         Call::with_reply(&mut question, &mut reply).submit(self.channel).map(|()| reply)
     }
 
-    /// For a command added in Linux `since`. An older kernel says EINVAL to it, even for no id.
-    fn tell_if_known<C: Command>(
-        self,
-        name: &str,
-        since: &str,
-        command: impl Fn(u32) -> C,
-    ) -> Result<()> {
+    /// For commands added in Linux 6.18. An older kernel says EINVAL to them, even for no id.
+    fn tell_if_known<C: Command>(self, name: &str, command: impl Fn(u32) -> C) -> Result<()> {
         match self.tell(command(self.handle)) {
             Err(Errno::EINVAL) if self.tell(command(NO_HANDLE)) == Err(Errno::EINVAL) => {
-                warning!("this kernel cannot {name}: that needs Linux {since} or later");
+                warning!("this kernel cannot {name}: that needs Linux 6.18 or later");
+                Err(Errno::ENOSYS)
+            }
+            result => result,
+        }
+    }
+
+    /// For the commands that take any address, which came with the query command in Linux 3.11.
+    fn tell_address(self, command: impl Command) -> Result<()> {
+        let nobody = Self { handle: NO_HANDLE, ..self };
+        match self.tell(command) {
+            Err(Errno::EINVAL) if nobody.binding().err() == Some(Errno::EINVAL) => {
+                warning!("this library needs Linux 3.11 or later");
                 Err(Errno::ENOSYS)
             }
             result => result,
@@ -127,8 +134,7 @@ impl KernelId {
 
     pub fn bind(self, address: &Address) -> Result<()> {
         let (addr, addr_size) = (address.storage(), address.length());
-        let command = |id| ucma_abi_bind { id, addr, addr_size, ..Command::blank() };
-        self.tell_if_known("bind for this library", "3.11", command)
+        self.tell_address(ucma_abi_bind { id: self.handle, addr, addr_size, ..Command::blank() })
     }
 
     pub fn resolve_addr(
@@ -137,8 +143,8 @@ impl KernelId {
         destination: &Address,
         timeout_ms: u32,
     ) -> Result<()> {
-        self.tell_if_known("resolve for this library", "3.11", |id| ucma_abi_resolve_addr {
-            id,
+        self.tell_address(ucma_abi_resolve_addr {
+            id: self.handle,
             timeout_ms,
             src_addr: source.map_or_else(FromZeros::new_zeroed, Address::storage),
             src_size: source.map_or(0, Address::length),
@@ -154,7 +160,7 @@ impl KernelId {
 
     pub fn resolve_service(self, ibs: ucma_abi_ib_service) -> Result<()> {
         let command = |id| ucma_abi_resolve_ib_service { id, ibs, ..Command::blank() };
-        self.tell_if_known("look up InfiniBand services", "6.18", command)
+        self.tell_if_known("look up InfiniBand services", command)
     }
 
     pub fn write_event(
@@ -163,7 +169,7 @@ impl KernelId {
         status: c_int,
         argument: u64,
     ) -> Result<()> {
-        self.tell_if_known("queue events for a program", "6.18", |id| {
+        self.tell_if_known("queue events for a program", |id| {
             let status = status.cast_unsigned();
             let mut command = ucma_abi_write_cm_event { id, event, status, ..Command::blank() };
             command.param[0] = argument;

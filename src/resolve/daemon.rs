@@ -107,12 +107,21 @@ fn locate() -> Option<Address> {
     }
 }
 
+/// The daemon queues one connection at a time, and poll cannot wait for room in that queue.
+fn connect(socket: &Fd, daemon: &Address, deadline: Instant) -> Result<(), Errno> {
+    loop {
+        match socket.connect(daemon) {
+            Err(Errno::EINPROGRESS) => return socket.wait(libc::POLLOUT, deadline),
+            Err(Errno::EAGAIN) if Instant::now() >= deadline => return Err(Errno::ETIMEDOUT),
+            Err(Errno::EAGAIN) => std::thread::sleep(Duration::from_millis(1)),
+            result => return result,
+        }
+    }
+}
+
 fn exchange(daemon: &Address, query: &Query, deadline: Instant) -> Result<Answer, Failure> {
     let socket = Fd::socket(daemon.family(), libc::SOCK_STREAM, 0)?;
-    match socket.connect(daemon) {
-        Err(Errno::EINPROGRESS) => socket.wait(libc::POLLOUT, deadline)?,
-        result => result?,
-    }
+    connect(&socket, daemon, deadline)?;
     // The daemon reads a message with one call, and an empty socket buffer takes it whole.
     socket.send(query.encode().bytes())?;
 
