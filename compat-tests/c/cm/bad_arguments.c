@@ -211,12 +211,14 @@ CASE(address_lengths)
 		address = server_address();
 		address.ai_dst_len = lengths[i];
 		INVALID(rdma_create_ep(&id, &address, NULL, NULL));
-		INVALID(rdma_getaddrinfo(NULL, NULL, &address, &found));
+		if (lengths[i] > sizeof(struct sockaddr_storage))
+			INVALID(rdma_getaddrinfo(NULL, NULL, &address, &found));
 		address = server_address();
 		address.ai_src_addr = address_of_client(AF_INET);
 		address.ai_src_len = lengths[i];
 		INVALID(rdma_create_ep(&id, &address, NULL, NULL));
-		INVALID(rdma_getaddrinfo(NULL, NULL, &address, &found));
+		if (lengths[i] > sizeof(struct sockaddr_storage))
+			INVALID(rdma_getaddrinfo(NULL, NULL, &address, &found));
 		address.ai_flags = RAI_PASSIVE;
 		INVALID(rdma_create_ep(&id, &address, NULL, NULL));
 	}

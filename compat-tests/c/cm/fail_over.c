@@ -33,11 +33,16 @@ static void expect_report_only(struct rdma_cm_id *id)
 	CHECK(!id->qp || cm_query_qp(id->qp).qp_state == IBV_QPS_RTS);
 }
 
+/*
+ * DISCONNECTED itself follows the peer's answer, or the kernel's time-out. Here the peer is on the
+ * same bond, and answers only while its old link is the active one.
+ */
 static void expect_report_then_disconnect(struct rdma_cm_id *id)
 {
 	CHECK_EQ(cm_expect(id, RDMA_CM_EVENT_NETDEV_CHANGE), 0);
-	cm_expect(id, RDMA_CM_EVENT_DISCONNECTED);
 	CHECK_EQ(cm_query_qp(id->qp).qp_state, IBV_QPS_ERR);
+	/* The kernel says EISCONN to this for as long as it counts the id as connected. */
+	CHECK_ERRNO(rdma_notify(id, IBV_EVENT_COMM_EST), EINVAL);
 }
 
 static void expect_reports_only(void)
@@ -92,7 +97,12 @@ CASE(mode_for_one_id)
 	CHECK_ERRNO(rdma_set_high_availability_mode(pair.server, 3), EINVAL);
 	FAIL_OVER_TO("leg1");
 	expect_report_only(pair.server);
+	CHECK_ERRNO(rdma_notify(pair.server, IBV_EVENT_COMM_EST), EISCONN);
+	FAIL_OVER_TO("leg0");
 	expect_report_then_disconnect(pair.client);
+	cm_expect(pair.server, RDMA_CM_EVENT_DISCONNECTED);
+	CHECK_EQ(rdma_disconnect(pair.server), 0);
+	cm_expect(pair.client, RDMA_CM_EVENT_DISCONNECTED);
 }
 
 CASE(mode_of_a_listener_passes_to_its_connections)

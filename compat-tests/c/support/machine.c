@@ -15,9 +15,10 @@ void machine_run(const char *command)
 		FAIL("%s", command);
 }
 
+/* The link address is fixed because it shows in RoCE's path records. */
 void machine_add_spare_link(void)
 {
-	machine_run("echo 'link add " SPARE_NETDEV " up type dummy\n" ADD_ADDRESSES "' | ip -batch -");
+	machine_run("echo 'link add " SPARE_NETDEV " address 02:00:00:00:00:01 up type dummy\n" ADD_ADDRESSES "' | ip -batch -");
 }
 
 void machine_add_spare_bond(void)
