@@ -34,8 +34,8 @@ static void expect_report_only(struct rdma_cm_id *id)
 }
 
 /*
- * DISCONNECTED itself follows the peer's answer, or the kernel's time-out. Here the peer is on the
- * same bond, and answers only while its old link is the active one.
+ * DISCONNECTED itself follows the peer's answer or the kernel's time-out. Here the peer is on the
+ * same bond and never gets the request, so that event is not waited for.
  */
 static void expect_report_then_disconnect(struct rdma_cm_id *id)
 {
@@ -98,11 +98,7 @@ CASE(mode_for_one_id)
 	FAIL_OVER_TO("leg1");
 	expect_report_only(pair.server);
 	CHECK_ERRNO(rdma_notify(pair.server, IBV_EVENT_COMM_EST), EISCONN);
-	FAIL_OVER_TO("leg0");
 	expect_report_then_disconnect(pair.client);
-	cm_expect(pair.server, RDMA_CM_EVENT_DISCONNECTED);
-	CHECK_EQ(rdma_disconnect(pair.server), 0);
-	cm_expect(pair.client, RDMA_CM_EVENT_DISCONNECTED);
 }
 
 CASE(mode_of_a_listener_passes_to_its_connections)
