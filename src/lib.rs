@@ -5,6 +5,8 @@
 #[allow(unsafe_code)]
 mod ffi;
 
+mod rsocket;
+
 mod cm;
 
 mod resolve;

@@ -79,11 +79,11 @@ impl Node {
     /// A container may hide sysfs too; then the current ABI is the only sensible guess.
     fn by_sysfs() -> Result<Self> {
         let root = DeviceList::sysfs_root().unwrap_or("/sys");
-        let (mut path, mut text) = ([0; 512], [0; 16]);
+        let mut path = [0; 512];
         let abi = format_path(&mut path, format_args!("{root}/class/misc/rdma_cm/abi_version"))
-            .and_then(|path| fd::read_file(path, &mut text))
+            .and_then(fd::read_number)
             .ok()
-            .and_then(|text| str::from_utf8(text.trim_ascii()).ok()?.parse().ok());
+            .flatten();
         Self::new("rdma_cm", None, abi.unwrap_or(RDMA_USER_CM_MAX_ABI_VERSION))
     }
 

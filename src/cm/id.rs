@@ -179,6 +179,10 @@ impl Id {
         Address::from_storage(&self.public.destination().get())
     }
 
+    pub fn device(&self) -> Option<Shared<Device>> {
+        self.lock().device.clone()
+    }
+
     pub(super) fn is_datagram(&self) -> bool {
         self.public.qp_type().get() == IBV_QPT_UD
     }

@@ -17,6 +17,7 @@ use crate::abi::{Errno, Result};
 use crate::proto::address::Address;
 use crate::proto::path;
 use crate::resolve::daemon;
+use crate::sys::heap;
 use crate::sys::log::{debug, info};
 
 impl Id {
@@ -85,6 +86,10 @@ impl Id {
             locked.apply_configured_tos(self.destination())?;
             locked.start_route(offered, timeout_ms)
         })
+    }
+
+    pub fn packed_paths(&self) -> Result<Vec<ibv_path_data>> {
+        heap::collect(self.lock().kernel()?.paths()?.as_slice().iter().copied())
     }
 
     pub fn primary_path(&self) -> Option<ibv_sa_path_rec> {

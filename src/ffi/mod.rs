@@ -9,6 +9,8 @@ mod id;
 mod multicast;
 mod poll;
 mod qp;
+mod socket;
+mod transfer;
 
 use std::ffi::{c_int, c_void};
 use std::time::Instant;

@@ -125,6 +125,35 @@ impl Address {
         }
     }
 
+    pub fn socket_addr(&self) -> Option<SocketAddr> {
+        self.ip().map(|ip| (ip, self.port()).into())
+    }
+
+    /// The wildcard address of a family.
+    pub fn any(family: c_int) -> Self {
+        let mut address = Self::from_struct(family as u16);
+        address.length = family_length(family).unwrap_or(0) as u16;
+        address
+    }
+
+    /// An IPv4 address in place of one that is mapped into IPv6.
+    pub fn unmapped(self) -> Self {
+        match self.ip().map(|ip| ip.to_canonical()) {
+            Some(ip @ IpAddr::V4(_)) => Self::from_ip(ip, self.port()),
+            _ => self,
+        }
+    }
+
+    /// The address as a socket of `family` shows it.
+    pub fn seen_from(self, family: c_int) -> Self {
+        match (self.ip(), family) {
+            (Some(IpAddr::V4(ip)), libc::AF_INET6) => {
+                Self::from_ip(ip.to_ipv6_mapped().into(), self.port())
+            }
+            _ => self,
+        }
+    }
+
     /// For IP addresses only.
     pub fn with_port(mut self, port: u16) -> Self {
         [self.storage.__ss_padding[0], self.storage.__ss_padding[1]] = port.to_be_bytes();

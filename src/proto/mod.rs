@@ -2,8 +2,10 @@
 
 pub mod acm;
 pub mod address;
+pub mod datagram;
 pub mod netlink;
 pub mod path;
 pub mod reject;
+pub mod stream;
 pub mod tos;
 pub mod ucma;

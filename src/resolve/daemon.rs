@@ -91,9 +91,8 @@ pub fn ask(query: &Query, timeout: Duration) -> Option<Answer> {
 }
 
 fn locate() -> Option<Address> {
-    let mut buffer = [0; 64];
-    let port = fd::read_file(PORT_FILE, &mut buffer).ok().and_then(|text| {
-        let port = str::from_utf8(text.trim_ascii()).ok().and_then(|text| text.parse().ok());
+    let port = fd::read_number(PORT_FILE).ok().and_then(|number| {
+        let port = number.and_then(|number| u16::try_from(number).ok());
         if port.is_none() {
             warning!("/run/ibacm.port holds no port number, so it is ignored; restart ibacm");
         }

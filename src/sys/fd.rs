@@ -65,6 +65,11 @@ pub fn write(fd: RawFd, bytes: &[u8]) -> Result<usize> {
         .map(isize::cast_unsigned)
 }
 
+pub fn set_nonblocking(fd: RawFd) -> Result<()> {
+    // SAFETY: the argument is an integer.
+    checked(unsafe { libc::fcntl(fd, libc::F_SETFL, libc::O_NONBLOCK) }).map(drop)
+}
+
 pub fn status(fd: RawFd) -> Result<libc::stat> {
     let mut status = MaybeUninit::uninit();
     // SAFETY: fstat fills `status` when it succeeds.
@@ -78,10 +83,34 @@ pub fn access(path: &CStr, mode: c_int) -> Result<()> {
         .map(drop)
 }
 
+/// The number at the start of a file. `Ok(None)` if there is something else.
+pub fn read_number(path: &CStr) -> Result<Option<u32>> {
+    let mut buffer = [0; 256];
+    let text = read_file(path, &mut buffer)?.trim_ascii();
+    Ok(text
+        .split(u8::is_ascii_whitespace)
+        .next()
+        .and_then(|word| str::from_utf8(word).ok()?.parse().ok()))
+}
+
 /// The start of a file, as much as fits. A FIFO in its place does not block us.
-pub fn read_file<'a>(path: &CStr, buffer: &'a mut [u8]) -> Result<&'a [u8]> {
+fn read_file<'a>(path: &CStr, buffer: &'a mut [u8]) -> Result<&'a [u8]> {
     let length = Fd::open(path, libc::O_RDONLY | libc::O_NONBLOCK)?.read(buffer)?;
     buffer.get(..length).ok_or(Errno::EIO)
+}
+
+/// How many descriptors the process may have.
+pub fn limit() -> usize {
+    // SAFETY: there are no pointers.
+    unsafe { libc::sysconf(libc::_SC_OPEN_MAX) }.try_into().unwrap_or(usize::MAX)
+}
+
+/// How many the kernel has made room for, or else the limit.
+pub fn table_size() -> usize {
+    let mut buffer = [0; 1024];
+    let status = read_file(c"/proc/thread-self/status", &mut buffer).unwrap_or_default();
+    let size = status.split(|&byte| byte == b'\n').find_map(|line| line.strip_prefix(b"FDSize:"));
+    size.and_then(|size| str::from_utf8(size.trim_ascii()).ok()?.parse().ok()).unwrap_or_else(limit)
 }
 
 /// Fails with EMFILE or ENFILE unless `count` more descriptors can be opened.

@@ -1,5 +1,6 @@
 //! Safe forms of what we need from libc.
 
+pub mod buffers;
 pub mod cancel;
 pub mod fd;
 pub mod fork;
@@ -7,9 +8,11 @@ pub mod heap;
 pub mod log;
 pub mod memory;
 pub mod net;
+pub mod poll;
 pub mod settings;
 pub mod sync;
 pub mod table;
+pub mod thread;
 pub mod ucma;
 
 use std::ffi::CStr;

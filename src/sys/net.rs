@@ -35,13 +35,92 @@ impl Fd {
             .map(isize::cast_unsigned)
     }
 
-    pub fn local_address(&self) -> Result<Address> {
-        let mut storage = sockaddr_storage::new_zeroed();
-        let mut length = size_of_val(&storage) as libc::socklen_t;
-        // SAFETY: the length is the storage's.
-        checked(unsafe { libc::getsockname(self.raw(), (&raw mut storage).cast(), &mut length) })?;
-        Address::from_bytes(storage.as_bytes().get(..length as usize).ok_or(Errno::EINVAL)?)
+    pub fn bind(&self, address: &Address) -> Result<()> {
+        let bytes = address.bytes();
+        // SAFETY: the length is the address's.
+        checked(unsafe { libc::bind(self.raw(), bytes.as_ptr().cast(), bytes.len() as _) })
+            .map(drop)
     }
+
+    pub fn send_to(&self, bytes: &[u8], peer: &Address) -> Result<()> {
+        let (peer, flags) = (peer.bytes(), libc::MSG_NOSIGNAL);
+        // SAFETY: the lengths are the buffers'.
+        checked(unsafe {
+            libc::sendto(
+                self.raw(),
+                bytes.as_ptr().cast(),
+                bytes.len(),
+                flags,
+                peer.as_ptr().cast(),
+                peer.len() as _,
+            )
+        })
+        .map(drop)
+    }
+
+    pub fn receive_from(&self, buffer: &mut [u8]) -> Result<(usize, Address)> {
+        with_address(|address, length| {
+            // SAFETY: the lengths are the buffers'.
+            checked(unsafe {
+                libc::recvfrom(
+                    self.raw(),
+                    buffer.as_mut_ptr().cast(),
+                    buffer.len(),
+                    0,
+                    address,
+                    length,
+                )
+            })
+            .map(isize::cast_unsigned)
+        })
+    }
+
+    pub fn local_address(&self) -> Result<Address> {
+        with_address(|address, length| {
+            // SAFETY: the length is the address's.
+            checked(unsafe { libc::getsockname(self.raw(), address, length) })
+        })
+        .map(|(_, address)| address)
+    }
+
+    pub fn peer_address(&self) -> Result<Address> {
+        with_address(|address, length| {
+            // SAFETY: the length is the address's.
+            checked(unsafe { libc::getpeername(self.raw(), address, length) })
+        })
+        .map(|(_, address)| address)
+    }
+
+    pub fn set_option(&self, level: c_int, name: c_int, value: &[u8]) -> Result<()> {
+        // SAFETY: the length is the value's.
+        checked(unsafe {
+            libc::setsockopt(self.raw(), level, name, value.as_ptr().cast(), value.len() as _)
+        })
+        .map(drop)
+    }
+
+    /// Returns how much of `value` it filled.
+    pub fn option(&self, level: c_int, name: c_int, value: &mut [u8]) -> Result<usize> {
+        let mut length = value.len() as libc::socklen_t;
+        // SAFETY: the length is the value's.
+        checked(unsafe {
+            libc::getsockopt(self.raw(), level, name, value.as_mut_ptr().cast(), &mut length)
+        })?;
+        Ok(length as usize)
+    }
+}
+
+/// Gives `call` room for an address and its length, and returns what it put there.
+fn with_address<R>(
+    call: impl FnOnce(*mut libc::sockaddr, &mut libc::socklen_t) -> Result<R>,
+) -> Result<(R, Address)> {
+    let mut storage = sockaddr_storage::new_zeroed();
+    let mut length = size_of_val(&storage) as libc::socklen_t;
+    let result = call((&raw mut storage).cast(), &mut length)?;
+    Ok((
+        result,
+        Address::from_bytes(storage.as_bytes().get(..length as usize).ok_or(Errno::EINVAL)?)?,
+    ))
 }
 
 /// The local address from which the routing table reaches `peer`. Nothing is sent.

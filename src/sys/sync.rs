@@ -22,6 +22,16 @@ impl<T> Mutex<T> {
     pub fn lock(&self) -> Guard<'_, T> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
+
+    /// Gives up at `deadline`, for code that a signal handler may run over the lock's holder.
+    pub fn lock_until(&self, deadline: Instant) -> Option<Guard<'_, T>> {
+        loop {
+            match self.0.try_lock() {
+                Err(_) if Instant::now() < deadline => std::thread::yield_now(),
+                result => return result.ok(),
+            }
+        }
+    }
 }
 
 /// A condition variable whose wait can be cancelled, and interrupted like a socket call.

@@ -1,6 +1,6 @@
 //! The functions that `libibverbs.so.1` exports, and which of them destroys each object.
 
-use std::ffi::{c_char, c_int, c_void};
+use std::ffi::{c_char, c_int, c_uint, c_void};
 
 use crate::abi::verbs::*;
 use crate::sys::memory::Resource;
@@ -30,6 +30,19 @@ unsafe extern "C" {
         channel: *mut ibv_comp_channel,
         vector: c_int,
     ) -> *mut ibv_cq;
+    pub fn ibv_get_cq_event(
+        channel: *mut ibv_comp_channel,
+        cq: *mut *mut ibv_cq,
+        cq_context: *mut *mut c_void,
+    ) -> c_int;
+    pub fn ibv_ack_cq_events(cq: *mut ibv_cq, count: c_uint);
+    pub fn ibv_reg_mr(
+        pd: *mut ibv_pd,
+        address: *mut c_void,
+        length: usize,
+        access: c_int,
+    ) -> *mut ibv_mr;
+    pub fn ibv_create_ah(pd: *mut ibv_pd, attr: *mut ibv_ah_attr) -> *mut ibv_ah;
     pub fn ibv_create_srq(pd: *mut ibv_pd, attr: *mut ibv_srq_init_attr) -> *mut ibv_srq;
     pub fn ibv_create_qp(pd: *mut ibv_pd, attr: *mut ibv_qp_init_attr) -> *mut ibv_qp;
     pub fn ibv_modify_qp(qp: *mut ibv_qp, attr: *mut ibv_qp_attr, mask: c_int) -> c_int;
@@ -61,6 +74,8 @@ destructors! {
     ibv_pd => ibv_dealloc_pd,
     ibv_comp_channel => ibv_destroy_comp_channel,
     ibv_cq => ibv_destroy_cq,
+    ibv_mr => ibv_dereg_mr,
+    ibv_ah => ibv_destroy_ah,
     ibv_srq => ibv_destroy_srq,
     ibv_qp => ibv_destroy_qp,
 }

@@ -74,6 +74,13 @@ members!(ibv_context {
 
 members!(ibv_pd { context: Slot<ibv_context> = context, });
 
+members!(ibv_comp_channel { fd: Exposed<c_int> = fd, });
+
+members!(ibv_mr {
+    lkey: Exposed<u32> = lkey,
+    rkey: Exposed<u32> = rkey,
+});
+
 members!(ibv_qp {
     pd: Slot<ibv_pd> = pd,
     srq: Slot<ibv_srq> = srq,

@@ -6,9 +6,13 @@ mod bindings;
 mod device;
 mod members;
 mod queue;
+mod region;
+mod transfer;
 
 pub use device::DeviceList;
 pub use queue::{unmarshal_ah_attr, unmarshal_qp_attr};
+pub use region::{Local, ProgramMemory, Region};
+pub use transfer::{Completions, Destination, Request};
 
 use std::ffi::c_int;
 

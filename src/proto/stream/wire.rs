@@ -1,0 +1,272 @@
+//! What the two ends of a stream rsocket send each other.
+//!
+//! Each end writes data straight into buffers that the other has offered, and then announces it
+//! with a 32-bit message. Offers and iomaps are written into a table in the other's memory.
+
+use zerocopy::big_endian::{U16, U32, U64};
+use zerocopy::{FromBytes, Immutable, IntoBytes};
+
+const VERSION: u8 = 1;
+const FLAG_BIG_ENDIAN: u8 = 1 << 0;
+const FLAG_IOMAP: u8 = 1 << 1;
+
+/// How many offers our table holds. The iomaps follow them.
+pub const OFFER_SLOTS: u32 = 2;
+pub const OFFER_SIZE: usize = size_of::<Extent>();
+pub const IOMAP_SIZE: usize = size_of::<Iomap>();
+pub const HELLO_SIZE: usize = size_of::<RawHello>();
+
+/// Memory that can be written remotely.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, FromBytes, IntoBytes, Immutable)]
+pub struct Extent {
+    pub address: u64,
+    pub key: u32,
+    pub length: u32,
+}
+
+impl Extent {
+    pub fn swapped(self) -> Self {
+        Self {
+            address: self.address.swap_bytes(),
+            key: self.key.swap_bytes(),
+            length: self.length.swap_bytes(),
+        }
+    }
+
+    /// The `length` bytes from `offset` on. The peer's adapter checks them against the key.
+    pub fn part(self, offset: u64, length: u32) -> Self {
+        Self { address: self.address.wrapping_add(offset), key: self.key, length }
+    }
+
+    pub fn wraps(self) -> bool {
+        self.address.checked_add(self.length.into()).is_none()
+    }
+}
+
+/// A program's buffer, and the offset by which the peer's `riowrite` names it.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, FromBytes, IntoBytes, Immutable)]
+pub struct Iomap {
+    pub offset: u64,
+    pub extent: Extent,
+}
+
+impl Iomap {
+    /// What the map has from `offset` on, if it covers it.
+    pub fn from(self, offset: u64) -> Option<Extent> {
+        let skipped = u32::try_from(offset.checked_sub(self.offset)?).ok()?;
+        let left = self.extent.length.checked_sub(skipped).filter(|&left| left > 0)?;
+        Some(self.extent.part(skipped.into(), left))
+    }
+}
+
+/// The most iomap slots, up to `wanted`, that the handshake's one byte can state.
+pub fn iomap_slots(wanted: u32) -> u16 {
+    decode_slots(encode_slots(wanted))
+}
+
+/// Up to 128 as it is, and beyond that in units of 256.
+fn encode_slots(slots: u32) -> u8 {
+    if slots <= 128 { slots as u8 } else { 128 | (slots >> 8).min(127) as u8 }
+}
+
+fn decode_slots(byte: u8) -> u16 {
+    if byte <= 128 { byte.into() } else { u16::from(byte & 127) << 8 }
+}
+
+/// The private data of the connection request and of its reply.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Hello {
+    /// The order in which its table is to be written.
+    pub big_endian: bool,
+    /// How many data messages it takes before it grants more.
+    pub credits: u16,
+    pub iomap_slots: u16,
+    /// Its length counts offers, not bytes.
+    pub table: Extent,
+    pub first_offer: Extent,
+}
+
+#[repr(C)]
+#[derive(FromBytes, IntoBytes, Immutable)]
+struct RawExtent(U64, U32, U32);
+
+#[repr(C)]
+#[derive(FromBytes, IntoBytes, Immutable)]
+struct RawHello {
+    version: u8,
+    flags: u8,
+    credits: U16,
+    reserved: [u8; 3],
+    iomap_slots: u8,
+    table: RawExtent,
+    first_offer: RawExtent,
+}
+
+impl Hello {
+    pub fn encode(&self) -> [u8; HELLO_SIZE] {
+        let raw = |it: Extent| RawExtent(it.address.into(), it.key.into(), it.length.into());
+        zerocopy::transmute!(RawHello {
+            version: VERSION,
+            flags: FLAG_IOMAP | if self.big_endian { FLAG_BIG_ENDIAN } else { 0 },
+            credits: self.credits.into(),
+            reserved: [0; 3],
+            iomap_slots: encode_slots(self.iomap_slots.into()),
+            table: raw(self.table),
+            first_offer: raw(self.first_offer),
+        })
+    }
+
+    /// InfiniBand pads private data with zeros, so a short one shows as impossible values.
+    pub fn parse(data: &[u8]) -> Result<Self, Violation> {
+        let (raw, _) = RawHello::read_from_prefix(data)
+            .map_err(|_| Violation("the handshake is too short"))?;
+        let extent =
+            |it: RawExtent| Extent { address: it.0.get(), key: it.1.get(), length: it.2.get() };
+        let hello = Self {
+            big_endian: raw.flags & FLAG_BIG_ENDIAN != 0,
+            credits: raw.credits.get(),
+            iomap_slots: if raw.flags & FLAG_IOMAP == 0 {
+                0
+            } else {
+                decode_slots(raw.iomap_slots)
+            },
+            table: extent(raw.table),
+            first_offer: extent(raw.first_offer),
+        };
+        if raw.version != VERSION {
+            Err(Violation("the handshake is not that of an rsocket"))
+        } else if hello.credits == 0 {
+            Err(Violation("the handshake grants no credit"))
+        } else if !(OFFER_SLOTS..=u16::MAX.into()).contains(&hello.table.length) {
+            Err(Violation("the handshake has an impossible table"))
+        } else if hello.first_offer.length == 0 || hello.first_offer.wraps() {
+            Err(Violation("the handshake offers an impossible buffer"))
+        } else {
+            Ok(hello)
+        }
+    }
+}
+
+/// Something that no correct peer does.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Violation(pub &'static str);
+
+/// How a sender ends its side, from the mildest to the most final.
+#[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
+pub enum Ending {
+    /// It sends no more.
+    Shutdown,
+    /// It neither sends nor receives.
+    Disconnect,
+    /// It has discarded data. Upstream ignores this one, and sees the disconnect that follows.
+    Reset,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Message {
+    /// So many bytes were written.
+    Data(u32),
+    /// Data messages may be sent until their count reaches this. An offer may have been written.
+    Grant(u16),
+    /// This iomap slot was written.
+    Iomap(u32),
+    End(Ending),
+    /// A control message that means nothing to us.
+    Ignored,
+}
+
+const VALUE_BITS: u32 = 29;
+const DATA: u32 = 0;
+const GRANT: u32 = 4;
+const IOMAP: u32 = 6;
+const CONTROL: u32 = 7;
+
+impl Message {
+    pub fn encode(self) -> u32 {
+        let (kind, value) = match self {
+            Self::Data(length) => (DATA, length),
+            Self::Grant(limit) => (GRANT, limit.into()),
+            Self::Iomap(slot) => (IOMAP, slot),
+            Self::End(Ending::Disconnect) => (CONTROL, 0),
+            Self::Ignored => (CONTROL, 1),
+            Self::End(Ending::Shutdown) => (CONTROL, 2),
+            Self::End(Ending::Reset) => (CONTROL, 3),
+        };
+        kind << VALUE_BITS | value
+    }
+
+    pub fn parse(word: u32) -> Result<Self, Violation> {
+        Ok(match (word >> VALUE_BITS, word & ((1 << VALUE_BITS) - 1)) {
+            (DATA, length) => Self::Data(length),
+            (GRANT, limit) => Self::Grant(limit as u16),
+            (IOMAP, slot) => Self::Iomap(slot),
+            (CONTROL, 0) => Self::End(Ending::Disconnect),
+            (CONTROL, 2) => Self::End(Ending::Shutdown),
+            (CONTROL, 3) => Self::End(Ending::Reset),
+            (CONTROL, _) => Self::Ignored,
+            _ => return Err(Violation("a message has a reserved type")),
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const HELLO: Hello = Hello {
+        big_endian: false,
+        credits: 384,
+        iomap_slots: 512,
+        table: Extent { address: 0x0102_0304_0506_0708, key: 9, length: 2 },
+        first_offer: Extent { address: 10, key: 11, length: 0x1_0000 },
+    };
+
+    #[test]
+    fn a_handshake_has_its_documented_bytes() {
+        let bytes = HELLO.encode();
+        assert_eq!(
+            bytes[..24],
+            [1, 2, 1, 128, 0, 0, 0, 130, 1, 2, 3, 4, 5, 6, 7, 8, 0, 0, 0, 9, 0, 0, 0, 2]
+        );
+        assert_eq!(bytes[24..], [0, 0, 0, 0, 0, 0, 0, 10, 0, 0, 0, 11, 0, 1, 0, 0]);
+        assert_eq!(Hello::parse(&bytes), Ok(HELLO));
+    }
+
+    #[test]
+    fn a_cut_handshake_is_refused_with_or_without_padding() {
+        for length in 0..=37 {
+            let mut bytes = HELLO.encode()[..length].to_vec();
+            assert!(Hello::parse(&bytes).is_err());
+            bytes.resize(56, 0);
+            assert!(Hello::parse(&bytes).is_err(), "{length} bytes");
+        }
+    }
+
+    #[test]
+    fn iomap_slots_round_down_to_what_can_be_stated() {
+        assert_eq!(
+            [0, 128, 255, 256, 700, u32::MAX].map(iomap_slots),
+            [0, 128, 128, 256, 512, 32512]
+        );
+    }
+
+    #[test]
+    fn an_iomap_covers_its_own_bytes_only() {
+        let map = Iomap { offset: 100, extent: Extent { address: 5000, key: 1, length: 10 } };
+        assert_eq!(map.from(109), Some(Extent { address: 5009, key: 1, length: 1 }));
+        assert_eq!([99, 110, u64::MAX].map(|offset| map.from(offset)), [None; 3]);
+    }
+
+    #[test]
+    fn messages_have_their_documented_words() {
+        let words = [0x0000_0040, 0x8000_0180, 0xC000_0001, 0xE000_0000, 0xE000_0002];
+        let [disconnect, shutdown] = [Ending::Disconnect, Ending::Shutdown].map(Message::End);
+        let messages =
+            [Message::Data(64), Message::Grant(384), Message::Iomap(1), disconnect, shutdown];
+        assert_eq!(messages.map(Message::encode), words);
+        assert_eq!(words.map(Message::parse), messages.map(Ok));
+        assert!([1, 2, 3, 5].iter().all(|kind| Message::parse(kind << 29).is_err()));
+    }
+}

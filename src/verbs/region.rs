@@ -1,0 +1,108 @@
+//! Registered memory.
+
+use std::ffi::c_int;
+use std::marker::PhantomData;
+use std::ops::Deref;
+use std::ptr;
+
+use super::bindings::ibv_reg_mr;
+use super::created;
+use crate::abi::verbs::*;
+use crate::abi::{Errno, Result};
+use crate::proto::stream::wire::Extent;
+use crate::sys::buffers::Pages;
+use crate::sys::memory::{Handle, Owned};
+
+/// # Safety
+/// The range may be overwritten for as long as the result lives.
+unsafe fn register(
+    pd: Handle<ibv_pd>,
+    address: usize,
+    length: usize,
+    peer_writes: bool,
+) -> Result<Owned<ibv_mr>> {
+    let access: c_int =
+        IBV_ACCESS_LOCAL_WRITE | if peer_writes { IBV_ACCESS_REMOTE_WRITE } else { 0 };
+    // SAFETY: the domain is alive, and the kernel checks the range.
+    unsafe {
+        created(|| {
+            ibv_reg_mr(pd.as_ptr(), ptr::with_exposed_provenance_mut(address), length, access)
+        })
+    }
+}
+
+/// Pages of ours that an adapter can reach.
+pub struct Region {
+    // Declared first, to be deregistered before the pages go.
+    mr: Owned<ibv_mr>,
+    pages: Pages,
+}
+
+/// A part of a [`Region`], for a work request.
+#[derive(Clone, Copy)]
+pub struct Local<'a>(pub(super) ibv_sge, PhantomData<&'a Region>);
+
+impl Region {
+    /// The pages are fresh, so no peer ever sees what another wrote.
+    pub fn new(pd: Handle<ibv_pd>, length: usize, peer_writes: bool) -> Result<Self> {
+        let pages = Pages::new(length)?;
+        // SAFETY: the pages are only ever copied from, and outlive the registration.
+        Ok(Self { mr: unsafe { register(pd, pages.address(), length, peer_writes) }?, pages })
+    }
+
+    /// Cut to what lies within the region.
+    pub fn local(&self, offset: usize, length: usize) -> Local<'_> {
+        let offset = offset.min(self.length());
+        let length = length.min(self.length() - offset) as u32;
+        let lkey = self.mr.handle().view().lkey().get();
+        Local(ibv_sge { addr: (self.address() + offset) as u64, length, lkey }, PhantomData)
+    }
+
+    pub fn remote(&self, offset: usize, length: u32) -> Extent {
+        Extent {
+            address: (self.address() + offset) as u64,
+            key: self.mr.handle().view().rkey().get(),
+            length,
+        }
+    }
+}
+
+impl Deref for Region {
+    type Target = Pages;
+
+    fn deref(&self) -> &Pages {
+        &self.pages
+    }
+}
+
+/// A buffer that the program has given us to register.
+#[derive(Clone, Copy, PartialEq)]
+pub struct ProgramMemory {
+    address: usize,
+    length: usize,
+}
+
+impl ProgramMemory {
+    /// # Safety
+    /// If it is registered for the peer, the program means it to be overwritten.
+    pub unsafe fn new(start: *mut std::ffi::c_void, length: usize) -> Self {
+        Self { address: start.expose_provenance(), length }
+    }
+
+    pub fn register(
+        self,
+        pd: Handle<ibv_pd>,
+        peer_writes: bool,
+    ) -> Result<(Owned<ibv_mr>, Extent)> {
+        let length =
+            u32::try_from(self.length).ok().filter(|&length| length > 0).ok_or(Errno::EINVAL)?;
+        // SAFETY: by `new`.
+        let mr = unsafe { register(pd, self.address, self.length, peer_writes) }?;
+        let key = mr.handle().view().rkey().get();
+        Ok((mr, Extent { address: self.address as u64, key, length }))
+    }
+
+    pub fn length(self) -> usize {
+        self.length
+    }
+}

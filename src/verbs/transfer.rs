@@ -1,0 +1,191 @@
+//! The data path: posting work, and learning that it is complete.
+
+use std::ffi::c_int;
+use std::mem::MaybeUninit;
+use std::os::fd::RawFd;
+use std::ptr;
+
+use zerocopy::FromZeros;
+
+use super::bindings::*;
+use super::{Local, created, status};
+use crate::abi::cma::RDMA_UDP_QKEY;
+use crate::abi::verbs::*;
+use crate::abi::{Errno, Result};
+use crate::proto::stream::wire::Extent;
+use crate::sys::fd;
+use crate::sys::memory::{Cookie, Handle, Owned};
+
+const BATCH: usize = 16;
+
+/// A CQ with a non-blocking channel of its own.
+pub struct Completions {
+    cq: Owned<ibv_cq>,
+    channel: Owned<ibv_comp_channel>,
+    /// An event will come, or waits in the channel.
+    armed: bool,
+}
+
+pub type Batch = [MaybeUninit<ibv_wc>; BATCH];
+
+impl Completions {
+    pub const EMPTY_BATCH: Batch = [MaybeUninit::uninit(); BATCH];
+
+    pub fn new(context: Handle<ibv_context>, entries: u32) -> Result<Self> {
+        let channel = context.create_comp_channel()?;
+        fd::set_nonblocking(channel.handle().view().fd().get())?;
+        Ok(Self {
+            cq: context.create_cq(entries, Cookie::default(), channel.handle())?,
+            channel,
+            armed: false,
+        })
+    }
+
+    pub fn cq(&self) -> Handle<ibv_cq> {
+        self.cq.handle()
+    }
+
+    pub fn fd(&self) -> RawFd {
+        self.channel.handle().view().fd().get()
+    }
+
+    /// Takes some of the completions; none if there are none.
+    #[inline]
+    pub fn poll<'a>(&self, batch: &'a mut Batch) -> Result<&'a [ibv_wc]> {
+        let cq = self.cq().as_ptr();
+        // SAFETY: the operation is the CQ's context's, and it fills as many as it returns.
+        unsafe {
+            let poll = (*(*cq).context).ops.poll_cq.ok_or(Errno::EOPNOTSUPP)?;
+            let count = usize::try_from(poll(cq, BATCH as c_int, batch.as_mut_ptr().cast()))
+                .map_err(|_| Errno::EIO)?;
+            Ok(std::slice::from_raw_parts(batch.as_ptr().cast(), count.min(BATCH)))
+        }
+    }
+
+    /// Asks for an event at the next completion. Poll afterwards, for those that came before.
+    pub fn arm(&mut self) -> Result<()> {
+        if !self.armed {
+            let cq = self.cq().as_ptr();
+            // SAFETY: the operation is the CQ's context's.
+            status(unsafe { (*(*cq).context).ops.req_notify_cq.ok_or(Errno::EOPNOTSUPP)?(cq, 0) })?;
+            self.armed = true;
+        }
+        Ok(())
+    }
+
+    /// Takes the event from the channel, unless another thread was quicker.
+    pub fn take_event(&mut self) -> Result<()> {
+        let (mut cq, mut cookie) = (ptr::null_mut(), ptr::null_mut());
+        // SAFETY: the channel is alive, and its only CQ is ours.
+        match status(unsafe {
+            ibv_get_cq_event(self.channel.handle().as_ptr(), &mut cq, &mut cookie)
+        }) {
+            Err(Errno::EAGAIN) => return Ok(()),
+            result => result?,
+        }
+        // SAFETY: as above.
+        unsafe { ibv_ack_cq_events(cq, 1) };
+        self.armed = false;
+        Ok(())
+    }
+}
+
+#[derive(Clone, Copy)]
+pub enum Destination {
+    /// A write, with immediate data if any.
+    Memory(Extent, Option<u32>),
+    /// The next receive of the connected QP.
+    Queue,
+    Datagram(Handle<ibv_ah>, u32),
+}
+
+#[derive(Clone, Copy)]
+pub struct Request<'a> {
+    pub data: Option<Local<'a>>,
+    pub to: Destination,
+}
+
+impl Handle<ibv_qp> {
+    /// Posts the requests with one doorbell. Only the last has a completion, unless one fails.
+    #[inline]
+    pub fn post<const N: usize>(
+        self,
+        id: u64,
+        inline_limit: u32,
+        requests: [Request<'_>; N],
+    ) -> Result<()> {
+        let mut pieces = requests.map(|request| request.data.map(|data| data.0));
+        let mut list = [ibv_send_wr::new_zeroed(); N];
+        let mut next = ptr::null_mut::<ibv_send_wr>();
+        for ((wr, request), piece) in list.iter_mut().zip(requests).zip(&mut pieces).rev() {
+            (wr.wr_id, wr.next) = (id, next);
+            wr.send_flags = if next.is_null() { IBV_SEND_SIGNALED } else { 0 };
+            if let Some(piece) = piece {
+                wr.send_flags |= if piece.length <= inline_limit { IBV_SEND_INLINE } else { 0 };
+                (wr.sg_list, wr.num_sge) = (piece, 1);
+            }
+            wr.opcode = IBV_WR_SEND;
+            match request.to {
+                Destination::Memory(target, immediate) => {
+                    wr.opcode = if immediate.is_some() {
+                        IBV_WR_RDMA_WRITE_WITH_IMM
+                    } else {
+                        IBV_WR_RDMA_WRITE
+                    };
+                    wr.imm_data = immediate.unwrap_or(0).to_be();
+                    wr.wr.rdma = ibv_send_wr_rdma { remote_addr: target.address, rkey: target.key };
+                }
+                Destination::Datagram(ah, remote_qpn) => {
+                    wr.wr.ud =
+                        ibv_send_wr_ud { ah: ah.as_ptr(), remote_qpn, remote_qkey: RDMA_UDP_QKEY };
+                }
+                Destination::Queue => {}
+            }
+            next = wr;
+        }
+        let (qp, mut refused) = (self.as_ptr(), ptr::null_mut());
+        // SAFETY: the operation is the QP's context's, and each piece lies within a region.
+        status(unsafe {
+            (*(*qp).context).ops.post_send.ok_or(Errno::EOPNOTSUPP)?(qp, next, &mut refused)
+        })
+    }
+
+    /// Posts a receive for each id, into its buffer if it has one.
+    pub fn post_receives<'a>(
+        self,
+        mut receives: impl Iterator<Item = (u64, Option<Local<'a>>)>,
+    ) -> Result<()> {
+        let mut list = [MaybeUninit::<(ibv_recv_wr, ibv_sge)>::uninit(); BATCH];
+        loop {
+            // Receives are alike, so it does not matter that each batch is linked backwards.
+            let mut next = ptr::null_mut();
+            for (place, (wr_id, buffer)) in list.iter_mut().zip(&mut receives) {
+                let wr = ibv_recv_wr {
+                    wr_id,
+                    next,
+                    sg_list: ptr::null_mut(),
+                    num_sge: buffer.is_some().into(),
+                };
+                let (wr, piece) =
+                    place.write((wr, buffer.map_or_else(FromZeros::new_zeroed, |it| it.0)));
+                wr.sg_list = piece;
+                next = wr;
+            }
+            if next.is_null() {
+                return Ok(());
+            }
+            let (qp, mut refused) = (self.as_ptr(), ptr::null_mut());
+            // SAFETY: the operation is the QP's context's, and the adapter checks each key.
+            status(unsafe {
+                (*(*qp).context).ops.post_recv.ok_or(Errno::EOPNOTSUPP)?(qp, next, &mut refused)
+            })?;
+        }
+    }
+}
+
+impl Handle<ibv_pd> {
+    pub fn create_ah(self, mut attr: ibv_ah_attr) -> Result<Owned<ibv_ah>> {
+        // SAFETY: the domain is alive.
+        unsafe { created(|| ibv_create_ah(self.as_ptr(), &mut attr)) }
+    }
+}
