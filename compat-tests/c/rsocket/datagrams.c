@@ -1,0 +1,107 @@
+/* Datagrams: their path, their size, and strangers on the UDP port. */
+#include "machine.h"
+#include "support/mock.h"
+
+/* The most that a datagram can hold, its header included. */
+static size_t largest_message(void)
+{
+	struct rdma_cm_id *id = cm_bound_id("probe", RDMA_PS_UDP, address_of_server(AF_INET));
+	struct ibv_port_attr port;
+
+	OK(ibv_query_port(id->verbs, id->port_num, &port));
+	return port.active_mtu < IBV_MTU_2048 ? 128 << port.active_mtu : 2048;
+}
+
+static void check_size_limit(int family, size_t header)
+{
+	int a = bound_socket(client_address(family), SOCK_DGRAM);
+	int b = bound_socket(server_address(family), SOCK_DGRAM);
+	size_t limit = largest_message() - header;
+
+	/* First over UDP, then over RDMA. */
+	for (int i = 0; i < 2; i++) {
+		CHECK_ERRNO(send_datagram(a, b, pattern(0), limit + 1), EMSGSIZE);
+		CHECK_ERRNO(send_datagram(a, b, pattern(0), 60000), EMSGSIZE);
+		pass_datagram(a, b, limit);
+		acquaint(a, b);
+	}
+}
+
+CASE(an_ipv4_datagram_has_an_exact_limit)
+{
+	check_size_limit(AF_INET, 8);
+}
+
+CASE(an_ipv6_datagram_has_an_exact_limit)
+{
+	check_size_limit(AF_INET6, 24);
+}
+
+CASE(the_ports_mtu_lowers_the_limit)
+{
+	machine_run("ip link set \"$COMPAT_NETDEV\" mtu 1500");
+	CHECK_EQ(largest_message(), 1024);
+	check_size_limit(AF_INET, 8);
+}
+
+/* By every UDP socket of the machine. */
+static long udp_datagrams_received(void)
+{
+	FILE *file = fopen("/proc/net/snmp", "re");
+	char line[1024];
+	long count = -1;
+
+	CHECK(file);
+	while (fgets(line, sizeof(line), file) && sscanf(line, "Udp: %ld", &count) != 1)
+		;
+	fclose(file);
+	CHECK(count >= 0);
+	return count;
+}
+
+CASE(later_datagrams_travel_over_rdma)
+{
+	enum { ROUNDS = 50 };
+	int a = bound_socket(client_address(AF_INET), SOCK_DGRAM);
+	int b = bound_socket(server_address(AF_INET), SOCK_DGRAM);
+
+	require_packet_counter();
+	acquaint(a, b);
+
+	long packets = rdma_packets(), over_udp = udp_datagrams_received();
+
+	for (int i = 0; i < ROUNDS; i++) {
+		pass_datagram(a, b, 100);
+		pass_datagram(b, a, 100);
+	}
+	WAIT_UNTIL(rdma_packets() - packets >= 2 * ROUNDS);
+	CHECK(udp_datagrams_received() - over_udp < ROUNDS);
+}
+
+CASE(foreign_udp_packets_are_dropped)
+{
+	/* The tag, IP version, operation, header length, a spare byte, QP number and address. */
+	static const struct {
+		char bytes[32];
+		size_t length;
+	} packets[] = {
+		{ "", 0 },
+		{ "a datagram meant for another", 32 },
+		{ "UUUU\4\0\x10", 8 },
+		{ "UUUU\5\0\x10", 20 },
+		{ "UUUU\4\0\xff", 20 },
+		{ "UUUU\4\0\0", 20 },
+		{ "UUUU\6\0\x1c", 20 },
+	};
+	int server = bound_socket(server_address(AF_INET), SOCK_DGRAM);
+	int stranger = socket(AF_INET, SOCK_DGRAM, 0);
+	union address target = local_name(server);
+	static char oversized[9000] = "UUUU\4\0\x10";
+
+	OK(connect(stranger, &target.any, size_of(target)));
+	for (int i = 0; i < COUNT(packets); i++)
+		CHECK_EQ(send(stranger, packets[i].bytes, packets[i].length, 0), packets[i].length);
+	CHECK_EQ(send(stranger, oversized, sizeof(oversized), 0), sizeof(oversized));
+	acquaint(bound_socket(client_address(AF_INET), SOCK_DGRAM), server);
+	CHECK(stays_unreadable(server));
+}
