@@ -236,7 +236,7 @@ CASE(a_call_that_need_not_sleep_makes_no_system_call)
 	CHECK(talks(pair.client, pair.server));
 	watch_system_calls();
 	counting = true;
-	getppid();
+	CHECK(getppid() >= 0);
 	CHECK_EQ(other_calls, 1);
 	for (int i = 0; i < CALLS; i++)
 		CHECK_EQ(rsend(pair.client, "x", 1, 0), 1);

@@ -34,6 +34,9 @@ pub fn run(machine: &mut Machine, program: &Program, ends: Ends) -> Result<()> {
         if let Some(server) = server {
             check_server(machine.server(), server, program)?;
         }
+        if let Some((original, copy)) = program.copies {
+            machine.server().query(["cmp", original, copy])?;
+        }
         if let (Some(before), Some(after)) = (packets_before, packets_sent(machine, program)?) {
             ensure!(
                 after - before >= program.packets,
@@ -78,6 +81,7 @@ fn start_server(node: &mut Node, command: Command, ready: Ready) -> Result<Handl
                 node.query(["rdma", "resource", "show", "cm_id"])?.matches(" LISTEN ").count()
             }
             Ready::ListeningOnTcp => node.query(["ss", "-Hltn"])?.lines().count(),
+            Ready::BoundToUdp => node.query(["ss", "-Hlun"])?.lines().count(),
         })
     };
     let others = count(node)?;

@@ -11,6 +11,7 @@ pub type Ends = (Library, Library);
 pub enum Ready {
     Listening,
     ListeningOnTcp,
+    BoundToUdp,
 }
 
 pub struct Program {
@@ -26,6 +27,8 @@ pub struct Program {
     /// Texts in the standard output that show that the work was done.
     pub server_says: &'static [&'static str],
     pub client_says: &'static [&'static str],
+    /// A file, and the copy of it that the server must have made.
+    pub copies: Option<(&'static str, &'static str)>,
     /// The least number of RDMA packets, for a program that could have used TCP.
     pub packets: u64,
     /// Texts in a client's standard error that show a race within the program itself.
@@ -43,6 +46,7 @@ pub const DEFAULT: Program = Program {
     server_stays: false,
     server_says: &[],
     client_says: &[],
+    copies: None,
     packets: 0,
     own_race: &[],
     ends: MIX_A,

@@ -1,6 +1,7 @@
 //! The programs. `docs/compatibility.md` summarises this table.
 
 use super::row::*;
+use crate::Kind;
 
 macro_rules! rping {
     ($name:literal, $family:literal, $options:literal) => {
@@ -64,6 +65,41 @@ const PERFTEST_RACE: &[&str] = &[
     "Event: RDMA_CM_EVENT_UNREACHABLE; error: 1.",
     "Failed to connect through RDMA CM.\nERRNO: Connection refused.",
 ];
+
+/// Neither program fails when its `-T v` check does, but it then prints no result line.
+macro_rules! stream {
+    ($program:literal, $name:literal, $options:literal) => {
+        stream!($program, $name, $options, "SERVER_ADDR")
+    };
+    ($program:literal, $name:literal, $options:literal, $address:literal) => {
+        Program {
+            name: concat!($program, "::", $name),
+            server: concat!($program, " -b {", $address, "} -I 2 ", $options),
+            client: concat!($program, " -s {", $address, "} -I 2 ", $options),
+            server_says: &["custom"],
+            client_says: &["custom"],
+            packets: 20,
+            ..DEFAULT
+        }
+    };
+}
+
+/// Upstream's datagram sockets do not work on RoCE, so ours is on both ends.
+macro_rules! udpong {
+    ($name:literal, $options:literal, $address:literal) => {
+        Program {
+            name: concat!("udpong::", $name),
+            server: concat!("udpong -b {", $address, "} ", $options),
+            client: concat!("udpong -s {", $address, "} -C 100 -S 1000 ", $options),
+            ready: Ready::BoundToUdp,
+            server_stays: true,
+            client_says: &["custom"],
+            packets: 50,
+            ends: OURS,
+            ..DEFAULT
+        }
+    };
+}
 
 pub const PROGRAMS: &[Program] = &[
     Program { ends: BOTH_MIXES, elsewhere: EVERYWHERE, ..rping!("ipv4", "", "") },
@@ -194,4 +230,42 @@ pub const PROGRAMS: &[Program] = &[
         packets: 64,
         ..DEFAULT
     },
+    Program {
+        ends: BOTH_MIXES,
+        elsewhere: EVERYWHERE,
+        ..stream!("rstream", "verified", "-T b -T v -S 100001 -C 12")
+    },
+    Program { ends: MIX_B, ..stream!("rstream", "nonblocking", "-T n -T v -S 4096 -C 10") },
+    stream!("rstream", "polling", "-T a -T v -S 4096 -C 10"),
+    Program { ends: OURS, ..stream!("rstream", "resolved", "-T b -T r -S 4096 -C 10") },
+    Program { ends: OURS, ..stream!("rstream", "ipv6", "-T b -S 4096 -C 10", "SERVER_ADDR6") },
+    Program { ends: MIX_B, ..stream!("rstream", "keepalive", "-T b -k 1 -S 4096 -C 10") },
+    Program {
+        elsewhere: &[(Kind::Iwarp, MIX_B)],
+        ..stream!("rstream", "more_messages_than_credits", "-T b -T v -S 7 -C 1000")
+    },
+    Program {
+        ends: MIX_B,
+        elsewhere: &[(Kind::Iwarp, MIX_A)],
+        ..stream!("rstream", "small_buffers", "-T b -T v -B 4096 -i 0 -S 30001 -C 4")
+    },
+    Program {
+        elsewhere: &[(Kind::Iwarp, MIX_B), (Kind::TwoHosts, MIX_A)],
+        ..stream!("riostream", "verified", "-T b -T v -S 65536 -C 10")
+    },
+    Program { ends: MIX_B, ..stream!("riostream", "polling", "-T a -S 4096 -C 10") },
+    Program {
+        name: "rcopy",
+        server: "rcopy",
+        client: "rcopy /bin/bash {SERVER_ADDR}:copy",
+        server_stays: true,
+        client_says: &[" bytes in "],
+        copies: Some(("/bin/bash", "copy")),
+        packets: 100,
+        elsewhere: &[(Kind::Iwarp, OURS), (Kind::TwoHosts, MIX_B)],
+        ..DEFAULT
+    },
+    Program { elsewhere: EVERY_ROCE, ..udpong!("echo", "-T b -T e", "SERVER_ADDR") },
+    udpong!("one_way_polling", "-T a", "SERVER_ADDR"),
+    udpong!("ipv6", "-T b -T e", "SERVER_ADDR6"),
 ];

@@ -31,6 +31,13 @@ pub fn cases() -> Result<Vec<Case>> {
                     (command.clone(), Arc::clone(&differences), name.clone());
                 let body = move |machine: &mut Machine| match suite.mode {
                     Mode::Ours => run_ours(machine, suite, command).map(drop),
+                    Mode::KernelFirst => {
+                        if kind == Kind::Main {
+                            let oracle = command.clone().env("COMPAT_SOCKETS", "kernel");
+                            run_ours(machine, suite, oracle).context("on kernel sockets")?;
+                        }
+                        run_ours(machine, suite, command.env("COMPAT_SOCKETS", "rsocket")).map(drop)
+                    }
                     Mode::Differential => {
                         let (upstream, ours) = run_both(machine, suite, command)?;
                         differences.check(&key, kind, &upstream, &ours)

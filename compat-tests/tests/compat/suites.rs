@@ -8,6 +8,8 @@ pub enum Mode {
     Ours,
     /// The same, and it must print what it prints on rdma-core 65, but for `c/differences.txt`.
     Differential,
+    /// On `main` the case must first pass on kernel sockets, which shows that it is right.
+    KernelFirst,
 }
 
 #[derive(Clone, Copy)]
@@ -41,6 +43,8 @@ const ON_EACH_KERNEL: Suite =
     Suite { machines: &[Kind::Main, Kind::Oldest, Kind::Latest], ..COMPARED };
 const ON_IWARP_TOO: Suite =
     Suite { machines: &[Kind::Main, Kind::Oldest, Kind::Latest, Kind::Iwarp], ..COMPARED };
+const SOCKETS: Suite = Suite { mode: Mode::KernelFirst, seconds: 60, ..DEFAULT };
+const CORE_SOCKETS: Suite = Suite { machines: &[Kind::Main, Kind::Oldest, Kind::Iwarp], ..SOCKETS };
 
 pub const SUITES: &[Suite] = &[
     Suite { name: "cm::fail_over", wrecks_network: true, ..DEFAULT },
@@ -59,4 +63,22 @@ pub const SUITES: &[Suite] = &[
     Suite { name: "double", machines: &[Kind::Host], ..COMPARED },
     Suite { name: "double::old_kernels", machines: &[Kind::Host], ..DEFAULT },
     Suite { name: "machine", private_mounts: true, wrecks_network: true, ..DEFAULT },
+    Suite { name: "rsocket::closing", machines: CORE_SOCKETS.machines, ..DEFAULT },
+    Suite {
+        name: "rsocket::datagrams::the_ports_mtu_lowers_the_limit",
+        wrecks_network: true,
+        ..DEFAULT
+    },
+    Suite { name: "rsocket::iomaps", machines: &[Kind::Main, Kind::Iwarp], ..DEFAULT },
+    Suite {
+        name: "rsocket::limits::a_listener_follows_a_bonding_failover",
+        wrecks_network: true,
+        ..DEFAULT
+    },
+    Suite { name: "sockets", ..SOCKETS },
+    Suite { name: "sockets::connections", ..CORE_SOCKETS },
+    Suite { name: "sockets::datagrams", machines: &[Kind::Main, Kind::Oldest], ..SOCKETS },
+    Suite { name: "sockets::endings", ..CORE_SOCKETS },
+    Suite { name: "sockets::peer_death", ..CORE_SOCKETS },
+    Suite { name: "sockets::transfer", machines: &[Kind::Main, Kind::Iwarp], ..SOCKETS },
 ];
