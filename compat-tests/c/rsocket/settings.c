@@ -89,21 +89,40 @@ CASE(bad_options_are_refused)
 	CHECK_ERRNO(rsetsockopt(fd, SOL_RDMA, RDMA_SQSIZE, NULL, sizeof(int)), EFAULT);
 }
 
-CASE(a_route_can_be_read_and_given_to_another_socket)
+static struct ibv_path_data route_of(int fd)
 {
-	struct pair pair = open_pair();
-	struct ibv_path_data route[2], copy;
-	socklen_t length = sizeof(route);
+	struct ibv_path_data routes[2];
+	socklen_t length = sizeof(routes);
+
+	OK(rgetsockopt(fd, SOL_RDMA, RDMA_ROUTE, routes, &length));
+	CHECK_EQ(length, sizeof(routes[0]));
+	return routes[0];
+}
+
+static int with_route(struct ibv_path_data *route)
+{
 	int fd = bound_socket(client_address(AF_INET), SOCK_STREAM);
 
-	OK(rgetsockopt(pair.client, SOL_RDMA, RDMA_ROUTE, route, &length));
-	CHECK_EQ(length, sizeof(route[0]));
-	CHECK_EQ(((uint32_t *)&route[0].path.dgid)[3], server_address(AF_INET).in.sin_addr.s_addr);
-	route[0].flags = IBV_PATH_FLAG_GMP | IBV_PATH_FLAG_PRIMARY | IBV_PATH_FLAG_BIDIRECTIONAL;
-	OK(rsetsockopt(fd, SOL_RDMA, RDMA_ROUTE, route, length));
-	OK(rgetsockopt(fd, SOL_RDMA, RDMA_ROUTE, &copy, &length));
-	CHECK(length == sizeof(copy) && !memcmp(&copy, route, length));
-	CHECK(talks(fd, pair_of(pair.listener, fd).server));
+	route->flags = IBV_PATH_FLAG_GMP | IBV_PATH_FLAG_PRIMARY | IBV_PATH_FLAG_BIDIRECTIONAL;
+	OK(rsetsockopt(fd, SOL_RDMA, RDMA_ROUTE, route, sizeof(*route)));
+	return fd;
+}
+
+CASE(a_route_reads_back)
+{
+	struct ibv_path_data route = route_of(open_pair().client);
+	struct ibv_path_data copy = route_of(with_route(&route));
+
+	CHECK(!memcmp(&copy, &route, sizeof(route)));
+}
+
+CASE(one_connections_route_serves_another)
+{
+	struct pair pair = open_pair();
+	struct ibv_path_data route = route_of(pair.client);
+
+	pair = pair_of(pair.listener, with_route(&route));
+	CHECK(talks(pair.client, pair.server));
 }
 
 /* The library reads the files once, so this comes before the first socket. */

@@ -1,6 +1,8 @@
 #include "mock.h"
 
 enum { FLAG_BIG_ENDIAN = 1, FLAG_IOMAP = 2 };
+/* Control messages take receives without taking credits. */
+enum { RECEIVES = 2 * MOCK_CREDITS };
 
 /* Between host and network order, either way. */
 static struct window swapped(struct window window)
@@ -17,10 +19,10 @@ static struct mock *mock_on(struct rdma_cm_id *id)
 	CHECK(mock);
 	if (id->verbs->device->transport_type != IBV_TRANSPORT_IB)
 		case_skip("the mock does not speak the iWARP form");
-	attributes.cap.max_recv_wr = MOCK_CREDITS;
+	attributes.cap.max_recv_wr = RECEIVES;
 	attributes.sq_sig_all = 1;
 	OK(rdma_create_qp(id, NULL, &attributes));
-	for (int i = 0; i < MOCK_CREDITS; i++)
+	for (int i = 0; i < RECEIVES; i++)
 		OK(ibv_post_recv(id->qp, &receive, &bad));
 	mock->id = id;
 	mock->region = ibv_reg_mr(id->pd, &mock->memory, sizeof(mock->memory),
@@ -96,7 +98,8 @@ struct mock *mock_server(int *client)
 	struct rdma_cm_id *listener = cm_listen(RDMA_PS_TCP, &address.any);
 
 	address.in.sin_port = rdma_get_src_port(listener);
-	*client = start_dialling(address);
+	set_nonblocking(*client = tcp_socket());
+	CHECK_ERRNO(connect_to(*client, address), EINPROGRESS);
 
 	struct rdma_cm_event *event = cm_await(listener, RDMA_CM_EVENT_CONNECT_REQUEST);
 	struct mock *mock = mock_on(event->id);
@@ -151,8 +154,10 @@ uint32_t mock_next_message(struct mock *mock)
 {
 	struct ibv_wc completion;
 
-	WAIT_UNTIL(ibv_poll_cq(mock->id->recv_cq, 1, &completion) == 1);
-	CHECK_EQ(completion.status, IBV_WC_SUCCESS);
+	do {
+		WAIT_UNTIL(ibv_poll_cq(mock->id->recv_cq, 1, &completion) == 1);
+		CHECK_EQ(completion.status, IBV_WC_SUCCESS);
+	} while (be32toh(completion.imm_data) >> 29 == OP_CREDITS);
 	return be32toh(completion.imm_data);
 }
 

@@ -56,7 +56,7 @@ void mock_write(struct mock *mock, struct window target, const void *data, enum 
 		uint32_t value);
 void mock_message(struct mock *mock, enum operation operation, uint32_t value);
 void mock_send_text(struct mock *mock, const char *text);
-/* The next message from the rsocket. */
+/* The next message from the rsocket, other than credits. */
 uint32_t mock_next_message(struct mock *mock);
 
 /* Skips the case on a device that does not count packets. */
