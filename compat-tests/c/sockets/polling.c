@@ -107,9 +107,14 @@ CASE(poll_judges_each_entry_alone)
 {
 	struct pair pair = open_pair();
 	struct pollfd entries[] = {
-		{ pair.client, POLLIN, -1 },   { pair.client, POLLOUT, -1 }, { -1, POLLIN, -1 },
-		{ 900, POLLIN, -1 },	       { eventfd(1, 0), POLLIN, -1 }, { eventfd(0, 0), POLLIN, -1 },
-		{ pair.listener, POLLIN, -1 }, { pair.client, POLLOUT, -1 },
+		{ pair.client, POLLIN, -1 },
+		{ pair.client, POLLOUT, -1 },
+		{ -1, POLLIN, -1 },
+		{ 900, POLLIN, -1 },
+		{ eventfd(1, 0), POLLIN, -1 },
+		{ eventfd(0, 0), POLLIN, -1 },
+		{ pair.listener, POLLIN, -1 },
+		{ pair.client, POLLOUT, -1 },
 	};
 	short expected[] = { 0, POLLOUT, 0, POLLNVAL, POLLIN, 0, 0, POLLOUT };
 
