@@ -69,6 +69,7 @@ pub const SUITES: &[Suite] = &[
         wrecks_network: true,
         ..DEFAULT
     },
+    Suite { name: "rsocket::costs", seconds: 300, ..DEFAULT },
     Suite { name: "rsocket::iomaps", machines: &[Kind::Main, Kind::Iwarp], ..DEFAULT },
     Suite {
         name: "rsocket::limits::a_listener_follows_a_bonding_failover",
