@@ -1,4 +1,4 @@
-.PHONY: all demo test lint
+.PHONY: all bench demo test lint
 
 all:
 	cargo build --release
@@ -8,11 +8,16 @@ demo:
 	cargo build --release
 	cargo run --quiet -p compat-tests --bin demo
 
+bench:
+	scripts/install-deps.sh bench
+	cargo run --quiet -p compat-tests --bin bench -- $(ARGS)
+
 test:
 	scripts/install-deps.sh test
 	cargo build --release
 	cargo test --workspace --exclude compat-tests
 	cargo test -p compat-tests
+	cargo run --quiet -p compat-tests --bin bench -- --list >/dev/null
 
 lint:
 	scripts/install-deps.sh lint

@@ -1,5 +1,5 @@
 #!/bin/bash
-# install-deps.sh demo|test|lint: installs the Debian packages that the target lacks, if any.
+# install-deps.sh bench|demo|test|lint: installs the Debian packages that the target lacks, if any.
 set -euo pipefail
 
 case $(dpkg --print-architecture) in
@@ -15,10 +15,11 @@ test=("${demo[@]}" "${abi[@]}" fio libelf1 libfabric-bin python3-pyverbs ucx-uti
 lint=("${build[@]}" cppcheck git python3-venv shellcheck)
 
 case ${1:-} in
+    bench) wanted=("${demo[@]}" redis-server redis-tools) ;;
     demo) wanted=("${demo[@]}") ;;
     test) wanted=("${test[@]}") ;;
     lint) wanted=("${lint[@]}") ;;
-    *) echo "usage: $0 demo|test|lint" >&2 && exit 2 ;;
+    *) echo "usage: $0 bench|demo|test|lint" >&2 && exit 2 ;;
 esac
 
 # Debian's plain rustc is too old; the one that builds its browsers is not.

@@ -32,9 +32,25 @@ pub fn library() -> Result<()> {
 /// Brings the C programs up to date as well.
 pub fn everything() -> Result<()> {
     library()?;
+    link(&mut make()?)
+}
+
+/// Where the programs of `compat-tests/bench` go.
+pub fn benchmark_directory() -> PathBuf {
+    paths::target("compat/bench")
+}
+
+/// Brings the library and the benchmark's programs up to date.
+pub fn benchmark() -> Result<()> {
+    library()?;
+    let out = format!("OUT={}", benchmark_directory().display());
+    link(make()?.current_dir(paths::source("bench")).arg(out))
+}
+
+fn link(make: &mut Command) -> Result<()> {
     // Linked to upstream where possible, as the binaries that people already have were.
     let librdmacm = library::upstream65("lib/librdmacm.so.1").or_else(|_| library::ours())?;
-    run(make()?
+    run(make
         .arg(format!("HEADERS={}", paths::workspace().join("abi/include").display()))
         .arg(format!("LIBRDMACM={}", librdmacm.display())))
 }

@@ -5,34 +5,44 @@ mod table;
 
 use crate::{Command, Handle, Library, Machine, Node, Process, paths, upstream65};
 use anyhow::{Result, bail, ensure};
-pub use row::{Ends, Program, Ready};
+pub use row::{DEFAULT, Ends, Program, Ready};
 use std::time::{Duration, Instant};
-pub use table::PROGRAMS;
+pub use table::{PERFTEST_RACE, PROGRAMS};
 
 const LIMIT: Duration = Duration::from_secs(180);
 const ATTEMPTS: usize = 10;
 
 /// Runs the row once and checks it. The output stays in the machine's log.
 pub fn run(machine: &mut Machine, program: &Program, ends: Ends) -> Result<()> {
+    run_within(machine, program, ends, LIMIT)
+}
+
+/// Like [`run`], with a time limit for each wait.
+pub fn run_within(
+    machine: &mut Machine,
+    program: &Program,
+    ends: Ends,
+    limit: Duration,
+) -> Result<()> {
     for _ in 0..ATTEMPTS {
         let (server, client) =
             (prepare(machine, program.server, ends.0)?, prepare(machine, program.client, ends.1)?);
         let packets_before = packets_sent(machine, program)?;
         let server = match program.server {
             "" => None,
-            _ => Some(start_server(machine.server(), server, program.ready)?),
+            _ => Some(start_server(machine.server(), server, program.ready, limit)?),
         };
         let client = machine.client().start(client)?;
         let raced =
             |client: &Process| program.own_race.iter().any(|sign| client.stderr.contains(sign));
-        if machine.client().watch(client, LIMIT, raced)? {
+        if machine.client().watch(client, limit, raced)? {
             eprint!("(lost its own race; again) ");
             machine.sweep()?;
             continue;
         }
         check(machine.client().wait(client, Duration::ZERO)?, program.client_says)?;
         if let Some(server) = server {
-            check_server(machine.server(), server, program)?;
+            check_server(machine.server(), server, program, limit)?;
         }
         if let Some((original, copy)) = program.copies {
             machine.server().query(["cmp", original, copy])?;
@@ -74,7 +84,12 @@ fn prepare(machine: &Machine, line: &str, library: Library) -> Result<Command> {
     machine.permit(library.serve(command)?)
 }
 
-fn start_server(node: &mut Node, command: Command, ready: Ready) -> Result<Handle> {
+fn start_server(
+    node: &mut Node,
+    command: Command,
+    ready: Ready,
+    limit: Duration,
+) -> Result<Handle> {
     let count = |node: &mut Node| -> Result<usize> {
         Ok(match ready {
             Ready::Listening => {
@@ -86,7 +101,7 @@ fn start_server(node: &mut Node, command: Command, ready: Ready) -> Result<Handl
     };
     let others = count(node)?;
     let server = node.start(command)?;
-    let deadline = Instant::now() + LIMIT;
+    let deadline = Instant::now() + limit;
     while count(node)? <= others {
         let ended =
             node.watch(server, Duration::from_millis(50), |server| server.status.is_some())?;
@@ -96,9 +111,9 @@ fn start_server(node: &mut Node, command: Command, ready: Ready) -> Result<Handl
     Ok(server)
 }
 
-fn check_server(node: &mut Node, server: Handle, program: &Program) -> Result<()> {
+fn check_server(node: &mut Node, server: Handle, program: &Program, limit: Duration) -> Result<()> {
     if !program.server_stays {
-        return check(node.wait(server, LIMIT)?, program.server_says);
+        return check(node.wait(server, limit)?, program.server_says);
     }
     ensure!(node.process(server).status.is_none(), "the server did not stay");
     let server = node.stop(server, libc::SIGKILL)?;

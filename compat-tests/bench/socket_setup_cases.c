@@ -1,0 +1,93 @@
+/* What it costs to open, hold and close a socket's connection. */
+#include <pthread.h>
+
+#include "case.h"
+#include "measure.h"
+#include "peer.h"
+#include "sockets.h"
+#include "workers.h"
+
+enum { CONNECTIONS_IN_BATCH = 4, IDLE_CONNECTIONS = 20 };
+
+static int listeners[MAX_WORKERS];
+
+static void *accept_and_close(void *listener)
+{
+	char byte = 0;
+
+	for (int i = 0; i < BATCHES * CONNECTIONS_IN_BATCH; i++) {
+		int fd = accept_from(*(int *)listener);
+
+		CHECK(calls.recv(fd, &byte, 1, 0) <= 0);
+		CHECK_EQ(calls.close(fd), 0);
+	}
+	return NULL;
+}
+
+static void serve_connections(void)
+{
+	pthread_t threads[MAX_WORKERS];
+	int count = worker_count();
+
+	for (int i = 0; i < count; i++)
+		listeners[i] = listen_on(i, DEFAULT_BUFFERS);
+	peer_meet();
+	for (int i = 1; i < count; i++)
+		CHECK_EQ(pthread_create(&threads[i], NULL, accept_and_close, &listeners[i]), 0);
+	accept_and_close(&listeners[0]);
+	for (int i = 1; i < count; i++)
+		CHECK_EQ(pthread_join(threads[i], NULL), 0);
+}
+
+static void connect_and_close(int worker)
+{
+	CHECK_EQ(calls.close(connect_to(worker, DEFAULT_BUFFERS)), 0);
+}
+
+CASE(socket_connections)
+{
+	choose_sockets();
+	peer_start(serve_connections);
+	peer_meet();
+	report_rate(connect_and_close, CONNECTIONS_IN_BATCH);
+	peer_finish();
+}
+
+static void hold_connections(void)
+{
+	int listener = listen_on(0, DEFAULT_BUFFERS);
+
+	peer_meet();
+	for (int i = 0; i <= IDLE_CONNECTIONS; i++) {
+		char byte = 0;
+		int fd = accept_from(listener);
+
+		receive_all(fd, &byte, 1);
+		send_all(fd, &byte, 1);
+	}
+}
+
+/* A byte each way, so that nothing is left for the first use to allocate. */
+static void open_and_use(void)
+{
+	char byte = 0;
+	int fd = connect_to(0, DEFAULT_BUFFERS);
+
+	send_all(fd, &byte, 1);
+	receive_all(fd, &byte, 1);
+}
+
+CASE(idle_memory)
+{
+	choose_sockets();
+	peer_start(hold_connections);
+	peer_meet();
+	open_and_use();
+
+	double before = resident_kb();
+
+	for (int i = 0; i < IDLE_CONNECTIONS; i++)
+		open_and_use();
+	report("kb", (resident_kb() - before) / (2 * IDLE_CONNECTIONS));
+	peer_finish();
+}

@@ -1,0 +1,131 @@
+//! The rows of the table. `docs/performance.md` says what each one measures.
+
+use crate::work::{Figure, case, cm_calls, perftest, redis, rping, rstream};
+
+#[derive(Clone, Copy)]
+pub enum Target {
+    /// Ours, divided by upstream's, is at most this.
+    Ratio(f64),
+    AtMost(f64),
+}
+
+pub struct Row {
+    pub name: String,
+    pub label: String,
+    pub figure: Figure,
+    pub target: Option<Target>,
+    pub tcp: Option<Figure>,
+    pub verbs: Option<Figure>,
+}
+
+fn row(name: impl ToString, label: impl ToString, figure: Figure) -> Row {
+    let (name, label) = (name.to_string(), label.to_string());
+    Row { name, label, figure, target: None, tcp: None, verbs: None }
+}
+
+impl Row {
+    fn ratio(self, ratio: f64) -> Self {
+        Self { target: Some(Target::Ratio(ratio)), ..self }
+    }
+
+    fn at_most(self, limit: f64) -> Self {
+        Self { target: Some(Target::AtMost(limit)), ..self }
+    }
+
+    fn beside_tcp(self) -> Self {
+        Self { tcp: Some(self.figure.on_tcp()), ..self }
+    }
+
+    fn beside_verbs(self, name: &str, size: u32) -> Self {
+        Self { verbs: Some(case(name, size, "us")), ..self }
+    }
+}
+
+pub fn all() -> Vec<Row> {
+    let groups = [
+        ("headline", headline()),
+        ("programs", programs()),
+        ("rates", rates()),
+        ("scale", scale()),
+    ];
+    let named = |(group, rows): (&'static str, Vec<Row>)| {
+        rows.into_iter().map(move |row| Row { name: format!("{group}::{}", row.name), ..row })
+    };
+    groups.into_iter().flat_map(named).collect()
+}
+
+#[rustfmt::skip]
+fn headline() -> Vec<Row> {
+    vec![
+        row("calls_client", "System calls on the CM device for a connection, client", cm_calls("client"))
+            .at_most(15.0),
+        row("calls_server", "System calls on the CM device for a connection, server", cm_calls("server"))
+            .at_most(9.0),
+        row("cm_connection", "Asynchronous RC connection, opened and closed, µs", case("cm_connections", 1, "us"))
+            .ratio(0.97),
+        row("rconnect", "`rconnect`, `raccept`, `rclose`, µs", case("socket_connections", 1, "us"))
+            .ratio(0.70).beside_tcp(),
+        row("trip_blocking", "64-byte round trip, blocking, µs", case("blocking_round_trip", 0, "us"))
+            .ratio(0.90).beside_tcp().beside_verbs("verbs_round_trip", 64),
+        row("trip_repoll", "64-byte round trip through `repoll`, µs", case("polled_round_trip", 0, "us"))
+            .ratio(0.70).beside_tcp().beside_verbs("verbs_round_trip", 64),
+        row("crowded", "CPU for that round trip beside 1,000 idle sockets, µs", case("polled_round_trip", 1000, "cpu_us"))
+            .ratio(0.05).beside_tcp(),
+        row("stream_small", "Stream of 64-byte sends, µs each", rstream(64, 20000))
+            .ratio(0.50).beside_tcp().beside_verbs("verbs_stream", 64),
+        row("stream_large", "Stream of 64 KiB sends, µs each", rstream(65536, 100))
+            .ratio(1.00).beside_tcp().beside_verbs("verbs_stream", 65536),
+        row("memory", "Resident memory for an idle connection, each end, kB", case("idle_memory", 0, "kb"))
+            .ratio(0.60),
+    ]
+}
+
+#[rustfmt::skip]
+fn programs() -> Vec<Row> {
+    vec![
+        row("send_lat", "`ib_send_lat`, 64 bytes, µs", perftest("ib_send_lat", 64, "-e -n 200", 4)),
+        row("read_lat", "`ib_read_lat`, 64 bytes, µs", perftest("ib_read_lat", 64, "-e -n 200", 4)),
+        row("write_bw", "`ib_write_bw`, 64 KiB, MiB/s", perftest("ib_write_bw", 65536, "-n 128", 3)),
+        row("rping", "`rping`, µs for a ping", rping()),
+        row("redis_1", "`redis-benchmark`, 1 client, GETs a second", redis(1)).beside_tcp(),
+        row("redis_20", "`redis-benchmark`, 20 clients, GETs a second", redis(20)).beside_tcp(),
+        row("start", "Process start to first connection, µs", case("process_start", 0, "us")),
+        row("duplex_poll", "Full duplex through `rpoll`, µs for 64 KiB each way", case("duplex_polled", 0, "us"))
+            .beside_tcp(),
+        row("duplex_threads", "Full duplex on two threads, µs for 64 KiB each way", case("duplex_threads", 0, "us"))
+            .beside_tcp(),
+    ]
+}
+
+/// A row for each size, which stands for the `#` in the label.
+fn sized(name: &str, label: &str, (work, figure): (&str, &str), sizes: &[u32]) -> Vec<Row> {
+    let one = |&size: &u32| {
+        let label = label.replace('#', &crate::table::number(size.into()));
+        row(format!("{name}_{size}"), label, case(work, size, figure))
+    };
+    sizes.iter().map(one).collect()
+}
+
+#[rustfmt::skip]
+fn rates() -> Vec<Row> {
+    let threads = &[1, 2, 4];
+    let mut rows = sized("cm", "RC connections a second, threads: #", ("cm_connections", "per_second"), threads);
+    let sockets = sized("sockets", "Socket connections a second, threads: #", ("socket_connections", "per_second"), threads);
+    rows.extend(sockets.into_iter().map(Row::beside_tcp));
+    rows
+}
+
+#[rustfmt::skip]
+fn scale() -> Vec<Row> {
+    let mut rows = sized("ids", "An id, created and destroyed among #, µs", ("held_ids", "us"), &[1000, 10000]);
+    rows.extend(sized("cm", "An RC connection, opened and closed among #, µs", ("held_connections", "us"), &[100, 1000]));
+    for (name, label, figure) in [
+        ("sockets", "A small socket, connected among #, µs", "connect_us"),
+        ("members", "A poll-set member, added among #, µs", "add_us"),
+        ("trip", "Round trip beside # idle sockets, µs", "us"),
+    ] {
+        let sizes = sized(name, label, ("polled_round_trip", figure), &[100, 1000]);
+        rows.extend(sizes.into_iter().map(Row::beside_tcp));
+    }
+    rows
+}

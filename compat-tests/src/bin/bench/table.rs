@@ -1,0 +1,63 @@
+//! The results as Markdown.
+
+use crate::rows::{Row, Target};
+use std::fmt;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Cell {
+    Empty,
+    Value(f64),
+    Skipped,
+    Hung,
+    Crashed,
+    Failed,
+}
+
+impl Cell {
+    pub fn is_fault(self) -> bool {
+        matches!(self, Self::Hung | Self::Crashed | Self::Failed)
+    }
+}
+
+impl fmt::Display for Cell {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Empty => Ok(()),
+            Self::Value(value) => formatter.write_str(&number(*value)),
+            other => formatter.write_str(&format!("{other:?}").to_lowercase()),
+        }
+    }
+}
+
+/// At least three digits, with commas between thousands.
+pub fn number(value: f64) -> String {
+    let whole = value.round() as u64;
+    match value {
+        999.5.. => format!("{},{:03}", number((whole / 1000) as f64), whole % 1000),
+        _ if value >= 100.0 || value.fract() == 0.0 => whole.to_string(),
+        10.0.. => format!("{value:.1}"),
+        _ => format!("{value:.2}"),
+    }
+}
+
+pub fn heading(upstream: &str) -> String {
+    format!(
+        "| Work | Ours | {upstream} | Ours / upstream | Target | Kernel TCP | Bare verbs |\n\
+         |---|--:|--:|--:|---|--:|--:|"
+    )
+}
+
+pub fn line(row: &Row, [ours, upstream, tcp, verbs]: [Cell; 4]) -> String {
+    let value = |cell| if let Cell::Value(value) = cell { Some(value) } else { None };
+    let ratio = value(ours).zip(value(upstream)).map(|(ours, upstream)| ours / upstream);
+    let verdict = |figure: Option<f64>, limit| {
+        figure.map_or("", |figure| if figure <= limit { ", met" } else { ", **missed**" })
+    };
+    let target = match row.target {
+        Some(Target::Ratio(limit)) => format!("{limit:.2}{}", verdict(ratio, limit)),
+        Some(Target::AtMost(limit)) => format!("at most {limit}{}", verdict(value(ours), limit)),
+        None => String::new(),
+    };
+    let ratio = ratio.map(|ratio| format!("{ratio:.3}")).unwrap_or_default();
+    format!("| {} | {ours} | {upstream} | {ratio} | {target} | {tcp} | {verbs} |", row.label)
+}

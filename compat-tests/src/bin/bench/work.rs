@@ -1,0 +1,82 @@
+//! What is run for a cell of the table, and where its figure is in the output.
+
+/// Command lines as in [`compat_tests::programs::Program`], where `{BENCH}` is the directory of
+/// our programs, `{RSPRELOAD}` the library's `librspreload.so`, and `{PASSWORD}` a random word.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Work {
+    pub server: String,
+    pub client: String,
+    pub on_tcp: bool,
+    pub server_stays: bool,
+}
+
+/// A word of the client's output: the one at `column` on the last line that begins with `line`.
+#[derive(Clone)]
+pub struct Figure {
+    pub work: Work,
+    line: String,
+    column: usize,
+}
+
+impl Figure {
+    pub fn read(&self, output: &str) -> Option<f64> {
+        output.lines().rev().find_map(|line| {
+            let mut words = line.split([' ', '\t', ',', '"']).filter(|word| !word.is_empty());
+            (words.next()? == self.line).then(|| words.nth(self.column - 1)?.parse().ok())?
+        })
+    }
+
+    fn new(server: &str, client: &str, line: impl ToString, column: usize) -> Self {
+        let (server, client) = (server.into(), client.into());
+        let work = Work { server, client, on_tcp: false, server_stays: false };
+        Self { work, line: line.to_string(), column }
+    }
+
+    /// The same work on the kernel's sockets.
+    pub fn on_tcp(&self) -> Self {
+        let convert = |line: &str| {
+            line.replace("{BENCH}/workload", "TCP=1 {BENCH}/workload")
+                .replace("rstream", "rstream -T s")
+                .replace(PRELOAD, "")
+        };
+        let (server, client) = (convert(&self.work.server), convert(&self.work.client));
+        Self { work: Work { server, client, on_tcp: true, ..self.work }, ..self.clone() }
+    }
+}
+
+pub const PRELOAD: &str = "LD_PRELOAD={RSPRELOAD}";
+
+/// A figure that a case in `compat-tests/bench` reports.
+pub fn case(name: &str, size: u32, figure: &str) -> Figure {
+    Figure::new("", &format!("SIZE={size} {{BENCH}}/workload {name}"), figure, 1)
+}
+
+pub fn cm_calls(end: &str) -> Figure {
+    Figure::new("", "{BENCH}/calls cm_calls", end, 1)
+}
+
+pub fn rstream(size: u32, count: u32) -> Figure {
+    let options = format!("-T b -S {size} -C {count} -I 1");
+    let server = format!("rstream -b {{SERVER_ADDR}} {options}");
+    Figure::new(&server, &format!("rstream -s {{SERVER_ADDR}} {options}"), "custom", 7)
+}
+
+pub fn perftest(program: &str, size: u32, options: &str, column: usize) -> Figure {
+    let server = format!("{program} -R -F -d {{DEVICE}} -s {size} {options}");
+    Figure::new(&server, &format!("{server} {{SERVER_ADDR}}"), size, column)
+}
+
+pub fn rping() -> Figure {
+    let client = "{BENCH}/pace stdbuf -oL rping -c -a {SERVER_ADDR} -C 200 -v";
+    Figure::new("rping -s -a {SERVER_ADDR} -C 200", client, "us", 1)
+}
+
+pub fn redis(clients: u32) -> Figure {
+    let server = "redis-server --bind {SERVER_ADDR} --port 7379 --requirepass {PASSWORD}";
+    let client = "redis-benchmark -h {SERVER_ADDR} -p 7379 -a {PASSWORD} -t get -n 3000 --csv";
+    let (server, client) =
+        (format!("{PRELOAD} {server}"), format!("{PRELOAD} {client} -c {clients}"));
+    let mut figure = Figure::new(&server, &client, "GET", 1);
+    figure.work.server_stays = true;
+    figure
+}
