@@ -7,6 +7,7 @@ use std::os::fd::RawFd;
 use zerocopy::FromZeros;
 
 use super::explain;
+use super::fail_over::heralded;
 use super::id::{Id, Locked, Phase};
 use super::kernel::{self, KernelId};
 use crate::abi::cma::*;
@@ -45,7 +46,7 @@ struct Receipt {
 
 impl Receipt {
     fn of(raw: &ucma_abi_event_resp) -> Option<Self> {
-        Some(Self { debtor: Id::by_uid(raw.uid)?, uid: raw.uid })
+        Some(Self { debtor: Id::by_uid(heralded(raw.uid).unwrap_or(raw.uid))?, uid: raw.uid })
     }
 }
 
@@ -107,7 +108,9 @@ struct Fetched {
 
 impl Drop for Fetched {
     fn drop(&mut self) {
-        if Receipt::of(&self.raw).is_some() && self.raw.event == RDMA_CM_EVENT_CONNECT_REQUEST {
+        // The kernel does not count a herald's event against the id.
+        let receipt = heralded(self.raw.uid).is_none().then(|| Receipt::of(&self.raw)).flatten();
+        if receipt.is_some() && self.raw.event == RDMA_CM_EVENT_CONNECT_REQUEST {
             let _ = KernelId { channel: self.channel, handle: self.raw.id }.destroy();
         }
     }
@@ -145,8 +148,9 @@ fn interpret(channel: RawFd, raw: &ucma_abi_event_resp) -> Result<Option<Event>>
             .admit(KernelId { channel, handle: raw.id }, raw)
             .map(|new| new.map(|new| event.id = new).is_some())
     } else {
+        let is_news = heralded(raw.uid).is_none() || locked.hear_herald(&mut event);
         // Another thread may have destroyed the id since the kernel gave us its event.
-        Ok(!locked.is_destroyed() && locked.react(&mut event, raw))
+        Ok(is_news && !locked.is_destroyed() && locked.react(&mut event, raw))
     };
     if reported == Ok(true) && locked.awaited.is_some_and(|step| step.ends_with(event.kind)) {
         locked.awaited = None;
@@ -189,6 +193,12 @@ impl Locked<'_> {
             }
             RDMA_CM_EVENT_CONNECT_RESPONSE => self.remote_ece = raw.ece,
             RDMA_CM_EVENT_REJECTED | RDMA_CM_EVENT_DISCONNECTED if self.failed => return false,
+            // A herald has brought this one already.
+            RDMA_CM_EVENT_DISCONNECTED if self.was_disconnected => return false,
+            RDMA_CM_EVENT_DISCONNECTED => {
+                self.was_disconnected = true;
+                self.dismiss_herald();
+            }
             RDMA_CM_EVENT_REJECTED => self.flush_qp(),
             RDMA_CM_EVENT_MULTICAST_JOIN | RDMA_CM_EVENT_MULTICAST_ERROR => {
                 return self.react_to_group(event);

@@ -79,6 +79,8 @@ pub(super) struct State {
     pub reply_class: Option<u8>,
     /// `None` leaves it to `RDMACM_HA`.
     pub disconnect_on_fail_over: Option<bool>,
+    pub herald: Option<KernelId>,
+    pub was_disconnected: bool,
 
     /// The initiator depth and responder resources that a request asked for.
     pub requested_depths: (u8, u8),
@@ -203,6 +205,7 @@ impl Id {
         {
             let mut locked = self.lock();
             let reported = locked.kernel()?.destroy()?;
+            locked.dismiss_herald();
             locked.retire(reported);
         }
         self.ack_kept_event();
@@ -287,6 +290,11 @@ impl Locked<'_> {
         let target = channel.or(own_channel.as_ref().map(Channel::handle)).ok_or(Errno::EINVAL)?;
         let kernel = self.kernel()?;
         let reported = kernel.migrate(target.fd())?;
+        if let Some(herald) = &mut self.herald
+            && herald.migrate(target.fd()).is_ok()
+        {
+            herald.channel = target.fd();
+        }
 
         self.former_channel = (!self.synchronous).then_some(kernel.channel);
         if self.synchronous {
@@ -296,6 +304,11 @@ impl Locked<'_> {
         self.synchronous = own_channel.map(Channel::release).is_some();
         self.awaited = None;
         Ok(reported)
+    }
+
+    /// Makes up for the acknowledgement of an event that the kernel did not count for this id.
+    pub fn expect_uncounted_ack(&mut self) {
+        self.acknowledged = self.acknowledged.wrapping_sub(1);
     }
 
     /// Records that the kernel's id is gone, having reported this many events.

@@ -7,6 +7,7 @@ pub mod device;
 pub mod endpoint;
 pub mod event;
 pub mod explain;
+mod fail_over;
 pub mod id;
 mod kernel;
 pub mod mailbox;

@@ -10,7 +10,6 @@ use crate::abi::cma::*;
 use crate::abi::verbs::IBV_LINK_LAYER_ETHERNET;
 use crate::abi::{Errno, Result};
 use crate::proto::address::Address;
-use crate::sys::log::{info, warning};
 
 impl Id {
     pub fn set_option(&self, level: c_int, name: c_int, value: &[u8]) -> Result<()> {
@@ -71,18 +70,6 @@ impl Locked<'_> {
             paths[0].traffic_class = tos;
             self.id.paths.set(paths);
             self.reply_class = Some(tos);
-        }
-    }
-
-    /// The kernel queues DISCONNECTED behind the ADDR_CHANGE that is being reported.
-    pub fn follow_fail_over(&mut self) {
-        let disconnects =
-            self.disconnect_on_fail_over.unwrap_or_else(policy::disconnect_on_fail_over);
-        if disconnects && self.phase == Phase::Established {
-            match self.hang_up() {
-                Ok(()) => info!("{}: disconnected because its interface failed over", self.id),
-                Err(error) => warning!("{}: cannot disconnect after a fail-over: {error}", self.id),
-            }
         }
     }
 }

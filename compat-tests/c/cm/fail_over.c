@@ -33,16 +33,17 @@ static void expect_report_only(struct rdma_cm_id *id)
 	CHECK(!id->qp || cm_query_qp(id->qp).qp_state == IBV_QPS_RTS);
 }
 
-/*
- * DISCONNECTED itself follows the peer's answer or the kernel's time-out. Here the peer is on the
- * same bond and never gets the request, so that event is not waited for.
- */
+/* The peer is on the same bond and never gets the request, so the event cannot be the kernel's. */
 static void expect_report_then_disconnect(struct rdma_cm_id *id)
 {
 	CHECK_EQ(cm_expect(id, RDMA_CM_EVENT_NETDEV_CHANGE), 0);
 	CHECK_EQ(cm_query_qp(id->qp).qp_state, IBV_QPS_ERR);
 	/* The kernel says EISCONN to this for as long as it counts the id as connected. */
 	CHECK_ERRNO(rdma_notify(id, IBV_EVENT_COMM_EST), EINVAL);
+	CHECK_EQ(cm_expect(id, RDMA_CM_EVENT_DISCONNECTED), 0);
+	cm_expect_nothing(id);
+	/* What programs do on that event. */
+	CHECK_EQ(rdma_disconnect(id), 0);
 }
 
 static void expect_reports_only(void)
@@ -84,6 +85,26 @@ CASE(variable_disconnects_and_the_reconnect_takes_the_new_link)
 	/* The kernel tells only the ids that are not on the link it fails over to. */
 	FAIL_OVER_TO("leg0");
 	expect_report_then_disconnect(pair.client);
+}
+
+CASE(an_id_can_be_destroyed_before_its_disconnect_is_fetched)
+{
+	setenv("RDMACM_HA", "disconnect", 1);
+
+	struct cm_pair pair = listen_on_bond();
+	struct rdma_event_channel *channel = rdma_create_event_channel();
+
+	connect_over_bond(&pair);
+	FAIL_OVER_TO("leg1");
+	CHECK_EQ(cm_expect(pair.client, RDMA_CM_EVENT_ADDR_CHANGE), 0);
+	CHECK_EQ(cm_expect(pair.server, RDMA_CM_EVENT_ADDR_CHANGE), 0);
+	rdma_destroy_qp(pair.client);
+	CHECK_EQ(rdma_destroy_id(pair.client), 0);
+	/* And the event follows an id that migrates. */
+	CHECK_EQ(rdma_migrate_id(pair.server, channel), 0);
+	CHECK_EQ(cm_expect(pair.server, RDMA_CM_EVENT_DISCONNECTED), 0);
+	rdma_destroy_qp(pair.server);
+	CHECK_EQ(rdma_destroy_id(pair.server), 0);
 }
 
 CASE(mode_for_one_id)
