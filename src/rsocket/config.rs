@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::options::Sizes;
 use crate::abi::{Errno, Result};
-use crate::sys::log::warning;
+use crate::sys::log::{Text, warning};
 use crate::sys::{fd, format_path, thread};
 
 const POLLING_MICROS: u32 = 10;
@@ -13,6 +13,8 @@ pub struct Config {
     pub sizes: Sizes,
     /// How long a call that would sleep first polls.
     pub polling_time: Duration,
+    /// Without them, spinning only delays what it waits for.
+    pub has_other_cpus: bool,
 }
 
 impl Config {
@@ -29,23 +31,27 @@ impl Config {
         for (name, set) in setters {
             number(name)?.inspect(|&value| set(&mut sizes, value));
         }
-        // With one CPU, polling only delays what it polls for.
-        let usual = if thread::has_other_cpus() { POLLING_MICROS } else { 0 };
+        let has_other_cpus = thread::has_other_cpus();
+        let usual = if has_other_cpus { POLLING_MICROS } else { 0 };
         let polling_time = Duration::from_micros(number("polling_time")?.unwrap_or(usual).into());
-        Ok(Self { sizes, polling_time })
+        Ok(Self { sizes, polling_time, has_other_cpus })
     }
 }
 
 fn number(name: &str) -> Result<Option<u32>> {
-    let mut path = [0; 64];
-    match fd::read_number(format_path(&mut path, format_args!("/etc/rdma/rsocket/{name}"))?) {
-        Ok(Some(number)) => return Ok(Some(number)),
+    let (mut path, mut text) = ([0; 64], [0; 256]);
+    let path = format_path(&mut path, format_args!("/etc/rdma/rsocket/{name}"))?;
+    let shown = Text(path.to_bytes());
+    match fd::read_file(path, &mut text)
+        .map(|text| (fd::first_number(text), Text(text.trim_ascii())))
+    {
+        Ok((Some(number), _)) => return Ok(Some(number)),
+        Ok((None, text)) => {
+            warning!("{shown} is ignored: \"{text}\" is not a decimal number without a unit")
+        }
         Err(error) if error.is_shortage() => return Err(error),
         Err(Errno::ENOENT) => {}
-        Err(error) => warning!("/etc/rdma/rsocket/{name} is ignored: {error}"),
-        Ok(None) => warning!(
-            "/etc/rdma/rsocket/{name} is ignored: it must hold one decimal number, without a unit"
-        ),
+        Err(error) => warning!("{shown} is ignored: {error}"),
     }
     Ok(None)
 }

@@ -1,7 +1,7 @@
 //! Socket options.
 //!
-//! A socket's descriptor is a kernel socket, which checks and stores the ordinary options. So
-//! they have the kernel's defaults, limits and errors, and we read back those that we act on.
+//! A kernel socket behind the descriptor checks and stores the ordinary options. So they have the
+//! kernel's defaults, limits and errors, and we read back those that we act on.
 
 use std::ffi::c_int;
 use std::time::Duration;
@@ -10,6 +10,7 @@ use libc::{IPPROTO_IP, IPPROTO_IPV6, IPPROTO_TCP, SOL_SOCKET};
 use zerocopy::{FromBytes, IntoBytes};
 
 use super::socket::{Locked, Role};
+use crate::abi::address::AF_IB;
 use crate::abi::rsocket::*;
 use crate::abi::sa::ibv_path_data;
 use crate::abi::{Errno, Result};
@@ -90,20 +91,13 @@ pub struct Options {
     pub v6_only: Option<bool>,
 }
 
-/// A call to `setsockopt`, to be repeated on each accepted socket.
+/// A call to `setsockopt`, which an accepted socket inherits.
 #[derive(Clone, Copy)]
 pub struct Setting {
     level: c_int,
     name: c_int,
     value: [u8; 16],
     length: usize,
-}
-
-impl Setting {
-    pub fn repeat_on(&self, fd: &Fd) {
-        let _ =
-            fd.set_option(self.level, self.name, self.value.get(..self.length).unwrap_or_default());
-    }
 }
 
 fn integer(value: &[u8]) -> Result<u32> {
@@ -165,6 +159,7 @@ impl Locked<'_> {
             (IPPROTO_IPV6, libc::IPV6_V6ONLY) if self.local.is_some() => return Err(Errno::EINVAL),
             _ => {}
         }
+        self.ensure_kernel_socket()?;
         let state = &mut **self;
         let (fd, before) = (state.fd.as_ref().ok_or(Errno::EBADF)?, state.options);
         state.settings.try_reserve(1)?;
@@ -183,6 +178,21 @@ impl Locked<'_> {
             (Some(id), Some(tos)) if before.tos != Some(tos) => super::stream::set_tos(id, tos),
             _ => Ok(()),
         }
+    }
+
+    /// A stream gets one, never to be connected, only when it first needs it.
+    fn ensure_kernel_socket(&mut self) -> Result<()> {
+        if !self.has_kernel_socket {
+            let family =
+                if self.socket.family == AF_IB { libc::AF_INET } else { self.socket.family };
+            let fd = Fd::socket(family, libc::SOCK_STREAM, 0)?;
+            for Setting { level, name, value, length } in &self.settings {
+                let _ = fd.set_option(*level, *name, value.get(..*length).unwrap_or_default());
+            }
+            self.descriptor()?.replace_with(fd)?;
+            self.has_kernel_socket = true;
+        }
+        Ok(())
     }
 
     /// These shape a connection, so they come before it.
@@ -231,6 +241,7 @@ impl Locked<'_> {
             (SOL_RDMA, RDMA_ROUTE) => return self.route_option(value),
             (SOL_RDMA, _) => return Err(Errno::ENOPROTOOPT),
             _ => {
+                self.ensure_kernel_socket()?;
                 let length = self.descriptor()?.option(level, name, value)?;
                 if let (IPPROTO_TCP, libc::TCP_INFO, Some(state)) = (level, name, value.first_mut())
                 {

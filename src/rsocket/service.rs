@@ -22,7 +22,7 @@ use crate::sys::memory::Cookie;
 use crate::sys::poll::{Alarm, Epoll};
 use crate::sys::sync::Mutex;
 use crate::sys::table::Table;
-use crate::sys::{fd, thread};
+use crate::sys::{cancel, fd, thread};
 
 const TICK_MS: u8 = 2;
 /// So many connection events are handled before data gets a turn.
@@ -111,6 +111,14 @@ impl Service {
         self.sockets.lock().remove(token.key());
     }
 
+    /// None, if the table or the memory cannot be had by `deadline`.
+    pub fn all_sockets(&self, deadline: Instant) -> Vec<Shared<Socket>> {
+        let sockets = self.sockets.lock_until(deadline);
+        sockets
+            .and_then(|sockets| heap::collect(sockets.values().cloned()).ok())
+            .unwrap_or_default()
+    }
+
     fn find(&self, token: Token) -> Option<Shared<Socket>> {
         self.sockets.lock().get(token.key()).cloned()
     }
@@ -177,7 +185,7 @@ impl Service {
             };
             let now = Instant::now();
             if hot.is_empty() || now >= next_tick {
-                hot.retain(|socket| socket.lock().on_tick());
+                hot.retain(|socket| socket.lock_politely().on_tick());
                 next_tick = now + Duration::from_millis(TICK_MS.into());
             }
             for data in events.iter().take(count).map(|event| event.u64) {
@@ -187,7 +195,7 @@ impl Service {
                     owner => {
                         let Some(socket) = self.find(owner) else { continue };
                         let has_room = hot.try_reserve(1).is_ok();
-                        if socket.lock().on_readable(data as u16, now, has_room) {
+                        if socket.lock_politely().on_readable(data as u16, now, has_room) {
                             hot.push(socket);
                         }
                     }
@@ -240,11 +248,11 @@ impl Service {
 /// The kernel goes on sending for a process that has exited. We have to finish first.
 extern "C" fn finish_sending() {
     const PATIENCE: Duration = Duration::from_secs(5);
-    crate::sys::cancel::shielded(|| {
+    cancel::shielded(|| {
         let deadline = Instant::now() + PATIENCE;
-        let sockets = SERVICE.existing().and_then(|service| service.sockets.lock_until(deadline));
-        let sockets = sockets.and_then(|sockets| heap::collect(sockets.values().cloned()).ok());
-        for socket in sockets.iter().flatten() {
+        for socket in
+            SERVICE.existing().into_iter().flat_map(|service| service.all_sockets(deadline))
+        {
             socket.finish_sending(deadline);
         }
     });

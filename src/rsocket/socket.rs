@@ -3,7 +3,7 @@
 use std::ffi::c_int;
 use std::ops::{Deref, DerefMut};
 use std::os::fd::RawFd;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use super::datagram::Datagram;
 use super::options::{Options, Setting};
@@ -20,8 +20,11 @@ use crate::proto::address::Address;
 use crate::sys::buffers::Cursor;
 use crate::sys::fd::Fd;
 use crate::sys::heap::Shared;
+use crate::sys::poll::Bell;
 use crate::sys::sync::{Guard, Mutex, Notifier};
 use crate::sys::thread;
+
+const POLITE_WAIT: Duration = Duration::from_millis(5);
 
 pub struct Socket {
     pub(super) token: Token,
@@ -45,8 +48,9 @@ pub(super) enum Role {
 
 pub struct State {
     pub(super) role: Role,
-    /// A kernel socket, which for a stream is never connected. None before accept and after close.
+    /// None before accept and after close. A stream's only holds the number, until it has options.
     pub(super) fd: Option<Fd>,
+    pub(super) has_kernel_socket: bool,
     pub(super) is_closed: bool,
     pub nonblocking: bool,
     /// Only reported: no rsocket can be used after an exec, so the descriptor always closes.
@@ -110,7 +114,7 @@ impl Socket {
         locked.nonblocking = kind & libc::SOCK_NONBLOCK != 0;
         locked.close_on_exec = kind & libc::SOCK_CLOEXEC != 0;
         drop(locked);
-        Self::give_descriptor(&socket, &[]).inspect_err(|_| socket.lock().finish())
+        Self::give_descriptor(&socket).inspect_err(|_| socket.lock().finish())
     }
 
     pub(super) fn new(
@@ -129,6 +133,7 @@ impl Socket {
             state: Mutex::new(State {
                 role,
                 fd: None,
+                has_kernel_socket: false,
                 is_closed: false,
                 nonblocking: false,
                 close_on_exec: false,
@@ -147,27 +152,32 @@ impl Socket {
         service.adopt(&socket).map(|()| socket)
     }
 
-    pub(super) fn give_descriptor(socket: &Shared<Self>, settings: &[Setting]) -> Result<RawFd> {
-        let family = if socket.family == AF_IB { libc::AF_INET } else { socket.family };
-        let fd = Fd::socket(
-            family,
-            if socket.is_stream { libc::SOCK_STREAM } else { libc::SOCK_DGRAM },
-            0,
-        )?;
-        let number = fd.raw();
-        settings.iter().for_each(|setting| setting.repeat_on(&fd));
+    pub(super) fn give_descriptor(socket: &Shared<Self>) -> Result<RawFd> {
         let mut locked = socket.lock();
+        let fd = if socket.is_stream {
+            Bell::new()?.0
+        } else {
+            Fd::socket(socket.family, libc::SOCK_DGRAM, 0)?
+        };
+        let number = fd.raw();
         if !socket.is_stream {
             socket.service.watch(number, socket.token, Datagram::UDP_SOURCE)?;
         }
         registry::insert(number, Entry::Socket(socket.clone()))?;
-        locked.fd = Some(fd);
+        (locked.fd, locked.has_kernel_socket) = (Some(fd), !socket.is_stream);
         Ok(number)
     }
 
     #[inline]
     pub fn lock(&self) -> Locked<'_> {
-        Locked { socket: self, state: self.state.lock() }
+        Locked { socket: self, state: self.state.lock_eagerly(self.service.config.has_other_cpus) }
+    }
+
+    /// For the service thread. If it slept on the lock, the program's unlock would be a system call.
+    pub(super) fn lock_politely(&self) -> Locked<'_> {
+        let state =
+            self.state.try_lock().or_else(|| self.state.lock_until(Instant::now() + POLITE_WAIT));
+        Locked { socket: self, state: state.unwrap_or_else(|| self.state.lock()) }
     }
 
     pub(super) fn lock_until(&self, deadline: Instant) -> Option<Locked<'_>> {

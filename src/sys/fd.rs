@@ -30,6 +30,12 @@ impl Fd {
         std::mem::ManuallyDrop::new(self).0
     }
 
+    /// Makes this descriptor's number stand for `other`.
+    pub fn replace_with(&self, other: Self) -> Result<()> {
+        // SAFETY: both descriptors are ours.
+        checked(unsafe { libc::dup3(other.0, self.0, libc::O_CLOEXEC) }).map(drop)
+    }
+
     pub fn read(&self, buffer: &mut [u8]) -> Result<usize> {
         // SAFETY: the length is the buffer's.
         checked(unsafe { libc::read(self.0, buffer.as_mut_ptr().cast(), buffer.len()) })
@@ -85,16 +91,15 @@ pub fn access(path: &CStr, mode: c_int) -> Result<()> {
 
 /// The number at the start of a file. `Ok(None)` if there is something else.
 pub fn read_number(path: &CStr) -> Result<Option<u32>> {
-    let mut buffer = [0; 256];
-    let text = read_file(path, &mut buffer)?.trim_ascii();
-    Ok(text
-        .split(u8::is_ascii_whitespace)
-        .next()
-        .and_then(|word| str::from_utf8(word).ok()?.parse().ok()))
+    read_file(path, &mut [0; 256]).map(first_number)
+}
+
+pub fn first_number(text: &[u8]) -> Option<u32> {
+    str::from_utf8(text.trim_ascii().split(u8::is_ascii_whitespace).next()?).ok()?.parse().ok()
 }
 
 /// The start of a file, as much as fits. A FIFO in its place does not block us.
-fn read_file<'a>(path: &CStr, buffer: &'a mut [u8]) -> Result<&'a [u8]> {
+pub fn read_file<'a>(path: &CStr, buffer: &'a mut [u8]) -> Result<&'a [u8]> {
     let length = Fd::open(path, libc::O_RDONLY | libc::O_NONBLOCK)?.read(buffer)?;
     buffer.get(..length).ok_or(Errno::EIO)
 }
@@ -110,7 +115,7 @@ pub fn table_size() -> usize {
     let mut buffer = [0; 1024];
     let status = read_file(c"/proc/thread-self/status", &mut buffer).unwrap_or_default();
     let size = status.split(|&byte| byte == b'\n').find_map(|line| line.strip_prefix(b"FDSize:"));
-    size.and_then(|size| str::from_utf8(size.trim_ascii()).ok()?.parse().ok()).unwrap_or_else(limit)
+    size.and_then(first_number).map_or_else(limit, |size| size as usize)
 }
 
 /// Fails with EMFILE or ENFILE unless `count` more descriptors can be opened.

@@ -51,7 +51,7 @@ impl Epoll {
 }
 
 /// A descriptor that is readable from when it is rung until it is silenced.
-pub struct Bell(Fd);
+pub struct Bell(pub Fd);
 
 impl Bell {
     pub fn new() -> Result<Self> {

@@ -23,6 +23,18 @@ impl<T> Mutex<T> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
+    pub fn try_lock(&self) -> Option<Guard<'_, T>> {
+        self.0.try_lock().ok()
+    }
+
+    /// With `spins`, outwaits a holder that makes a few system calls before it makes one itself.
+    #[inline]
+    pub fn lock_eagerly(&self, spins: bool) -> Guard<'_, T> {
+        let attempts = if spins { 1000 } else { 0 };
+        let attempt = |_| self.try_lock().ok_or_else(std::hint::spin_loop).ok();
+        (0..attempts).find_map(attempt).unwrap_or_else(|| self.lock())
+    }
+
     /// Gives up at `deadline`, for code that a signal handler may run over the lock's holder.
     pub fn lock_until(&self, deadline: Instant) -> Option<Guard<'_, T>> {
         loop {

@@ -132,7 +132,6 @@ CASE(a_connection_takes_no_thread_and_no_kernel_socket)
 
 	for (int i = 0; i < COUNT(pairs); i++) {
 		open_used_pairs(open_listener(), &pairs[i], 1);
-		OK(set_option(pairs[i].client, SOL_SOCKET, SO_KEEPALIVE, 1));
 		OK(repoll_ctl(repoll_create(0), EPOLL_CTL_ADD, pairs[i].server,
 			      &(struct epoll_event){ .events = EPOLLIN }));
 	}

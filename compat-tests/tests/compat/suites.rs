@@ -65,7 +65,7 @@ pub const SUITES: &[Suite] = &[
     Suite { name: "machine", private_mounts: true, wrecks_network: true, ..DEFAULT },
     Suite { name: "rsocket::closing", machines: CORE_SOCKETS.machines, ..DEFAULT },
     Suite {
-        name: "rsocket::datagrams::the_ports_mtu_lowers_the_limit",
+        name: "rsocket::datagrams::the_ports_mtu_does_not_lower_the_limit",
         wrecks_network: true,
         ..DEFAULT
     },

@@ -139,7 +139,9 @@ impl Hello {
             Err(Violation("the handshake is not that of an rsocket"))
         } else if hello.credits == 0 {
             Err(Violation("the handshake grants no credit"))
-        } else if !(OFFER_SLOTS..=u16::MAX.into()).contains(&hello.table.length) {
+        } else if !(OFFER_SLOTS..=u16::MAX.into()).contains(&hello.table.length)
+            || hello.table.wraps()
+        {
             Err(Violation("the handshake has an impossible table"))
         } else if hello.first_offer.length == 0 || hello.first_offer.wraps() {
             Err(Violation("the handshake offers an impossible buffer"))

@@ -28,7 +28,7 @@ const TRUST: Duration = Duration::from_secs(2);
 const RESOLVE_TIMEOUT_MS: u32 = 2000;
 /// So many packets, or batches of them, are taken before other sockets get a turn.
 const TURN: usize = 256;
-/// The larger of the two headers.
+/// Room for the largest datagram behind any header, and to see that one is larger.
 const PACKET: usize = BUFFER + 28;
 
 pub enum Arrival<'a> {
@@ -327,6 +327,9 @@ fn drain_udp(context: &mut Context<'_>, introductions: &mut Vec<(Address, Introd
         else {
             continue;
         };
+        if from.ip().is_none_or(|ip| payload.len() > datagram::max_payload(ip)) {
+            continue;
+        }
         if introduction.has_data {
             (context.arrive)(Arrival::Datagram(from, payload));
         }

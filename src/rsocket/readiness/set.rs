@@ -144,7 +144,9 @@ impl Set {
                 }
             }
             (libc::EPOLL_CTL_ADD, Some(_)) => return Err(Errno::EEXIST),
-            (libc::EPOLL_CTL_MOD, _) if interest & EXCLUSIVE != 0 => return Err(Errno::EINVAL),
+            (libc::EPOLL_CTL_MOD, Some(key)) if (interest | set.interest(key)) & EXCLUSIVE != 0 => {
+                return Err(Errno::EINVAL);
+            }
             (libc::EPOLL_CTL_MOD, Some(key)) => set.change(key, |member| {
                 (member.interest, member.data, member.is_fresh, member.is_spent) =
                     (interest, data, true, false);
@@ -157,6 +159,10 @@ impl Set {
             _ => return Err(Errno::EINVAL),
         }
         Ok(())
+    }
+
+    fn interest(&self, key: u64) -> u32 {
+        self.0.lock().by_key.get(key).map_or(0, |member| member.interest)
     }
 
     fn is(&self, watcher: &Watcher) -> bool {

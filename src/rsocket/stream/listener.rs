@@ -22,7 +22,7 @@ use crate::rsocket::readiness::{CHANGE, IN};
 use crate::rsocket::service::Token;
 use crate::rsocket::socket::{Locked, Role, Socket};
 use crate::rsocket::wait::{Side, Wait};
-use crate::sys::heap::Shared;
+use crate::sys::heap::{self, Shared};
 use crate::sys::log::{info, warning};
 
 /// The kernel's default for `somaxconn`.
@@ -78,10 +78,12 @@ impl Socket {
                 continue;
             };
             // Without a free descriptor, the connection stays in the queue.
-            let fd = Self::give_descriptor(socket, &state.settings)?;
+            let settings = heap::collect(state.settings.iter().copied())?;
+            let fd = Self::give_descriptor(socket)?;
             let peer = {
                 let mut accepted = socket.lock();
                 accepted.options = Options { sizes: accepted.options.sizes, ..state.options };
+                accepted.settings = settings;
                 accepted.schedule_keep_alive();
                 accepted.cm_id().and_then(|id| id.destination())
             };
@@ -105,7 +107,9 @@ impl Locked<'_> {
                     self.bind_stream(&Address::any(self.socket.family))?;
                 }
                 let id = self.take_id()?;
-                if let Err(error) = id.listen(0) {
+                let retry =
+                    |error| if self.release_shared_port() { id.listen(0) } else { Err(error) };
+                if let Err(error) = id.listen(0).or_else(retry) {
                     self.role = Role::Unconnected(Some(id));
                     // The address was there for the bind, so it is the port that clashes.
                     return Err(if error == Errno::EADDRNOTAVAIL {
@@ -127,6 +131,27 @@ impl Locked<'_> {
         }
         self.tend_listener();
         Ok(())
+    }
+
+    /// TCP lets one of the sockets that share a port listen, and the connection manager does not.
+    /// So ours give their ids up until they need them. Returns whether any did.
+    fn release_shared_port(&self) -> bool {
+        let port = self.local.map(|local| local.port());
+        // Two sockets' locks have no order, so neither waits long for the other.
+        let deadline = Instant::now() + Duration::from_millis(100);
+        let sockets = self.socket.service.all_sockets(deadline);
+        let others = sockets.iter().filter(|other| other.token != self.socket.token);
+        let released = others.filter_map(|other| {
+            let mut other = other.lock_until(deadline)?;
+            let shares =
+                other.options.reuse_address && other.local.map(|local| local.port()) == port;
+            if let (Role::Unconnected(id), true) = (&mut other.role, shares) {
+                id.take()
+            } else {
+                None
+            }
+        });
+        released.count() > 0
     }
 
     pub(super) fn stop_listening(&mut self) {
