@@ -11,7 +11,7 @@ guest=("$qemu" busybox-static cpio debian-archive-keyring ibverbs-providers ipro
 demo=("${build[@]}" "${guest[@]}" perftest rdmacm-utils)
 abi=(binutils clang g++)
 [ "$(dpkg --print-architecture)" != amd64 ] || abi+=(libc6-dev-i386)
-test=("${demo[@]}" "${abi[@]}" fio libelf1 libfabric-bin python3-pyverbs ucx-utils)
+test=("${demo[@]}" "${abi[@]}" fio libelf1 libfabric-bin python3-pyverbs ucx-utils valgrind)
 lint=("${build[@]}" cppcheck git python3-venv shellcheck)
 
 case ${1:-} in

@@ -10,7 +10,7 @@ PROGRAMS := $(patsubst %.c,$(OUT)/%,$(filter-out support/%,$(wildcard */*.c)))
 PRELOADS := $(patsubst %/,$(OUT)/%.so,$(sort $(dir $(wildcard */preload/*.c))))
 ARCHIVES := $(addsuffix support.a,$(OUT)/ $(sort $(dir $(PROGRAMS))))
 
-all: $(PROGRAMS) $(PRELOADS) $(OUT)/witness.so
+all: $(PROGRAMS) $(PRELOADS) $(OUT)/witness.so $(OUT)/memcheck
 
 .DELETE_ON_ERROR:
 .SECONDARY:
@@ -29,6 +29,9 @@ $(ARCHIVES): $(OUT)/%.a: $$(call objects,$$*/*.c)
 $(PROGRAMS): %: %.o $$(@D)/support.a $(OUT)/support.a $$(filter $$(@D)/preload.so,$(PRELOADS))
 	$(CC) -pthread -o $@ -Wl,--no-as-needed,--allow-shlib-undefined,--start-group $^ \
 		-Wl,--end-group $(LIBRDMACM) -libverbs
+
+$(OUT)/memcheck: $(call objects,memcheck.c differential/*.c) $(OUT)/support.a
+	$(CC) -pthread -o $@ -Wl,--allow-shlib-undefined $^ $(LIBRDMACM) -libverbs
 
 $(PRELOADS): $(OUT)/%.so: $$(call objects,$$*/*.c)
 	$(CC) -shared -pthread -o $@ $^

@@ -28,6 +28,8 @@ pub struct Event {
     pub status: c_int,
     pub param: Param,
     pub(super) group_context: Option<Cookie>,
+    /// The kernel reported a success.
+    pub(super) is_our_failure: bool,
     receipt: Receipt,
 }
 
@@ -94,13 +96,13 @@ impl Event {
     /// Turns the event into `error_kind` if our part of it failed.
     pub(super) fn fail_on(&mut self, result: Result<()>, error_kind: rdma_cm_event_type) {
         if let Err(Errno(code)) = result {
-            (self.kind, self.status) = (error_kind, -code);
+            (self.kind, self.status, self.is_our_failure) = (error_kind, -code, true);
         }
     }
 }
 
 /// The kernel's reply. libc can act on a cancellation after the kernel has filled it, and then
-/// the event must still be counted, or its id could never be destroyed.
+/// the event must still be acted on and counted, or its id would wait for it for ever.
 struct Fetched {
     channel: RawFd,
     raw: ucma_abi_event_resp,
@@ -108,10 +110,11 @@ struct Fetched {
 
 impl Drop for Fetched {
     fn drop(&mut self) {
-        // The kernel does not count a herald's event against the id.
-        let receipt = heralded(self.raw.uid).is_none().then(|| Receipt::of(&self.raw)).flatten();
-        if receipt.is_some() && self.raw.event == RDMA_CM_EVENT_CONNECT_REQUEST {
-            let _ = KernelId { channel: self.channel, handle: self.raw.id }.destroy();
+        if self.raw.uid != 0
+            && let Ok(Some(lost)) = interpret(self.channel, &self.raw)
+            && lost.listener().is_some()
+        {
+            let _ = lost.id.abandon();
         }
     }
 }
@@ -140,6 +143,7 @@ fn interpret(channel: RawFd, raw: &ucma_abi_event_resp) -> Result<Option<Event>>
         status: raw.status.cast_signed(),
         param: param(&id, raw),
         group_context: None,
+        is_our_failure: false,
         receipt,
     };
     let mut locked = id.lock();

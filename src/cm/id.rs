@@ -9,9 +9,9 @@ use super::addrinfo::Lookup;
 use super::channel::{self, Channel};
 use super::device::Device;
 use super::kernel::{KernelId, MAX_PATHS};
-use super::mailbox;
 use super::multicast::Group;
 use super::synchronous::Step;
+use super::{explain, mailbox};
 use crate::abi::cma::*;
 use crate::abi::sa::ibv_sa_path_rec;
 use crate::abi::ucma::ucma_abi_ece;
@@ -19,7 +19,7 @@ use crate::abi::verbs::{IBV_QPT_RC, IBV_QPT_UD, ibv_qp, ibv_qp_init_attr, ibv_qp
 use crate::abi::{Errno, Result};
 use crate::proto::address::Address;
 use crate::sys::fork::{self, PerProcess};
-use crate::sys::heap::Shared;
+use crate::sys::heap::{self, Shared};
 use crate::sys::log::{self, Level, debug};
 use crate::sys::memory::{Cookie, Exposed, Handle};
 use crate::sys::sync::{Guard, Mutex, Notifier};
@@ -65,8 +65,8 @@ pub(super) struct State {
     pub synchronous: bool,
     /// What a synchronous call started and has not seen the end of.
     pub awaited: Option<Step>,
-    /// Requests that were queued when a listener migrated still belong to this channel.
-    pub former_channel: Option<RawFd>,
+    /// Requests that were queued when a listener migrated still belong to one of these.
+    pub former_channels: Vec<RawFd>,
     acknowledged: u32,
     /// Once the kernel's id is destroyed, how many events it had reported.
     final_count: Option<u32>,
@@ -125,6 +125,7 @@ impl Id {
         {
             Ok(kernel) => locked.handle = kernel.handle,
             Err(error) => {
+                explain::no_id(error);
                 locked.retire(0);
                 return Err(error);
             }
@@ -159,10 +160,12 @@ impl Id {
     /// The live id that the program knows by this pointer.
     pub fn find(public: *const rdma_cm_id) -> Result<Shared<Self>> {
         let uid = public.addr() as u64;
-        // In a forked child it is probably the parent's, which the kernel would refuse so.
-        let unknown =
-            if uid != 0 && fork::generation() > 0 { Errno::EACCES } else { Errno::EINVAL };
-        Self::by_uid(uid).filter(|id| id.uid() == uid).ok_or(unknown)
+        Self::by_uid(uid).filter(|id| id.uid() == uid).ok_or_else(|| {
+            // In a forked child it is probably the parent's, which the kernel would refuse so.
+            let is_inherited = uid != 0 && fork::generation() > 0;
+            explain::unknown_id(uid, is_inherited);
+            if is_inherited { Errno::EACCES } else { Errno::EINVAL }
+        })
     }
 
     pub(super) fn by_uid(uid: u64) -> Option<Shared<Self>> {
@@ -289,6 +292,9 @@ impl Locked<'_> {
         let own_channel = channel.is_none().then(channel::open).transpose()?;
         let target = channel.or(own_channel.as_ref().map(Channel::handle)).ok_or(Errno::EINVAL)?;
         let kernel = self.kernel()?;
+        if self.phase == Phase::Listening && !self.former_channels.contains(&kernel.channel) {
+            heap::push(&mut self.former_channels, kernel.channel)?;
+        }
         let reported = kernel.migrate(target.fd())?;
         if let Some(herald) = &mut self.herald
             && herald.migrate(target.fd()).is_ok()
@@ -296,7 +302,6 @@ impl Locked<'_> {
             herald.channel = target.fd();
         }
 
-        self.former_channel = (!self.synchronous).then_some(kernel.channel);
         if self.synchronous {
             slot.take();
         }
@@ -352,7 +357,10 @@ impl fmt::Display for Id {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(out, "id {:#x}", self.uid())?;
         self.source().iter().try_for_each(|source| write!(out, " at {source}"))?;
-        self.destination().iter().try_for_each(|peer| write!(out, " to {peer}"))?;
+        // The kernel gives an id that is only bound a wildcard for its peer.
+        let peer =
+            self.destination().filter(|peer| peer.ip().is_none_or(|ip| !ip.is_unspecified()));
+        peer.iter().try_for_each(|peer| write!(out, " to {peer}"))?;
         let device = self.public.verbs().get().and_then(|context| context.view().device().get());
         let port = self.public.port_num().get();
         device.iter().try_for_each(|device| write!(out, " on {}/{port}", device.name()))

@@ -1,6 +1,6 @@
 //! The QP, SRQ and CQs that the library makes for an id.
 
-use super::explain;
+use super::explain::{self, Queue};
 use super::id::{Id, Locked};
 use crate::abi::verbs::*;
 use crate::abi::{Errno, Result};
@@ -19,13 +19,11 @@ impl NewCq {
             return Ok(None);
         }
         let context = id.public.verbs().get().ok_or(Errno::EINVAL)?;
-        let channel = context.create_comp_channel()?;
-        let cq =
-            context.create_cq(entries, Cookie::new(id.public.as_ptr().cast()), channel.handle());
-        Ok(Some(Self {
-            cq: cq.inspect_err(|&error| explain::uncreated(id, "CQ", entries, error))?,
-            channel,
-        }))
+        let cookie = Cookie::new(id.public.as_ptr().cast());
+        let new = context.create_comp_channel().and_then(|channel| {
+            Ok(Self { cq: context.create_cq(entries, cookie, channel.handle())?, channel })
+        });
+        new.map(Some).inspect_err(|&error| explain::uncreated(id, Queue::Cq, entries, error))
     }
 
     fn handle(new: &Option<Self>) -> Option<Handle<ibv_cq>> {
@@ -102,7 +100,7 @@ impl Id {
         let entries = cap.max_send_wr.max(cap.max_recv_wr);
         let qp = context
             .create_qp(attr)
-            .inspect_err(|&error| explain::uncreated(self, "QP", entries, error))
+            .inspect_err(|&error| explain::uncreated(self, Queue::Qp, entries, error))
             .and_then(|qp| locked.initialise_qp(qp.handle()).map(|()| qp))
             .inspect_err(|_| {
                 attr.send_cq().set(given_send);
@@ -161,7 +159,7 @@ impl Id {
         }
 
         let srq = context.create_srq(attr).inspect_err(|&error| {
-            explain::uncreated(self, "SRQ", entries, error);
+            explain::uncreated(self, Queue::Srq, entries, error);
             if new_cq.is_some() {
                 attr.cq().set(None);
             }

@@ -2,6 +2,7 @@
 
 use zerocopy::FromZeros;
 
+use super::explain;
 use super::id::{Id, Locked, Phase};
 use super::kernel::{KernelId, Paths};
 use crate::abi::ucma::{ucma_abi_conn_param, ucma_abi_event_resp};
@@ -27,8 +28,9 @@ impl Locked<'_> {
                 let _ = request.destroy();
                 if !self.is_destroyed() {
                     warning!(
-                        "{}: a request was rejected because it could not be set up: {error}",
-                        self.id
+                        "{}: a request was rejected because it could not be set up: {error}; {}",
+                        self.id,
+                        explain::remedy(error)
                     );
                 }
                 if self.synchronous && error.is_shortage() { Err(error) } else { Ok(None) }
@@ -47,8 +49,8 @@ impl Locked<'_> {
         let mut paths = Paths::new_zeroed();
         let (binding, gids) = request.describe(Some(&mut paths)).or_else(|error| {
             // A migrating listener takes its queued events along, but not their new ids.
-            KernelId { channel: self.former_channel.ok_or(error)?, ..*request }
-                .migrate(request.channel)?;
+            let fetch = |&channel| KernelId { channel, ..*request }.migrate(request.channel).ok();
+            self.former_channels.iter().find_map(fetch).ok_or(error)?;
             request.describe(Some(&mut paths))
         })?;
 

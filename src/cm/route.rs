@@ -34,7 +34,7 @@ impl Id {
         let mut locked = self.lock();
         let kernel = locked.kernel()?;
         locked.apply_configured_tos(self.source())?;
-        kernel.listen(backlog)?;
+        kernel.listen(backlog).inspect_err(|&error| explain::not_listening(self, error))?;
         locked.phase = Phase::Listening;
         // Listening binds an unbound id.
         locked.store_binding(&kernel.binding()?)?;
@@ -116,7 +116,8 @@ impl Locked<'_> {
             if !offered.is_empty() {
                 info!("{}: the offered route does not fit, so the kernel resolves", self.id);
             }
-            kernel.resolve_route(timeout_ms)?;
+            let started = kernel.resolve_route(timeout_ms);
+            started.inspect_err(|&error| explain::unrouted(self.id, error))?;
         }
         self.route_started();
         Ok(())

@@ -118,6 +118,17 @@ pub fn table_size() -> usize {
     size.and_then(first_number).map_or_else(limit, |size| size as usize)
 }
 
+/// Whether any file matches a pattern of the shell's kind.
+pub fn any_matches(pattern: &CStr) -> bool {
+    let mut found = MaybeUninit::zeroed();
+    // SAFETY: the pattern is a C string, and `found` can be freed whatever the result.
+    unsafe {
+        let result = libc::glob(pattern.as_ptr(), libc::GLOB_NOSORT, None, found.as_mut_ptr());
+        libc::globfree(found.as_mut_ptr());
+        result == 0
+    }
+}
+
 /// Fails with EMFILE or ENFILE unless `count` more descriptors can be opened.
 pub fn ensure_spare(count: usize) -> Result<()> {
     let Some(rest) = count.checked_sub(1) else { return Ok(()) };

@@ -64,6 +64,8 @@ fn watch_forks() {
 
 struct Stamped<T> {
     generation: u32,
+    /// The parent's, so that a leak checker in the child does not call it lost.
+    _abandoned: AtomicPtr<Self>,
     value: T,
 }
 
@@ -94,7 +96,9 @@ impl<T: Send + Sync> PerProcess<T> {
                 return Ok(value);
             }
             watch_forks();
-            let fresh = heap::boxed(Stamped { generation: generation(), value: make()? })?;
+            let _abandoned = AtomicPtr::new(seen);
+            let fresh =
+                heap::boxed(Stamped { generation: generation(), _abandoned, value: make()? })?;
             let fresh = Box::into_raw(fresh);
             let swap =
                 self.current.compare_exchange(seen, fresh, Ordering::AcqRel, Ordering::Acquire);

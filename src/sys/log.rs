@@ -53,6 +53,7 @@ fn threshold() -> u8 {
 fn parse_level(value: &[u8]) -> u8 {
     let names = [
         ("0", OFF),
+        ("none", OFF),
         ("off", OFF),
         ("warn", Level::Warn as u8),
         ("warning", Level::Warn as u8),
@@ -73,15 +74,21 @@ fn parse_level(value: &[u8]) -> u8 {
 /// Writes one line with one system call, leaving errno as it was.
 #[cold]
 pub fn emit(level: Level, message: fmt::Arguments<'_>) {
-    let errno = Errno::last();
-    match file() {
+    Errno::preserving(|| match file() {
         Ok(file) => write_line(file.unwrap_or(libc::STDERR_FILENO), level, message),
         Err(error) => {
             let message = format_args!("{message} (not written to RDMACM_LOG_FILE: {error})");
             write_line(libc::STDERR_FILENO, level, message);
         }
+    });
+}
+
+/// Runs `explain` only if warnings are written, leaving errno as it was.
+#[inline]
+pub fn investigate(explain: impl FnOnce()) {
+    if enabled(Level::Warn) {
+        Errno::preserving(explain);
     }
-    errno.set();
 }
 
 fn write_line(fd: RawFd, level: Level, message: fmt::Arguments<'_>) {

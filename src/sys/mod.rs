@@ -30,6 +30,14 @@ impl Errno {
         // SAFETY: as in `last`.
         unsafe { *libc::__errno_location() = self.0 }
     }
+
+    /// Runs `call`, and puts errno back as it was.
+    pub fn preserving<R>(call: impl FnOnce() -> R) -> R {
+        let before = Self::last();
+        let result = call();
+        before.set();
+        result
+    }
 }
 
 impl fmt::Display for Errno {

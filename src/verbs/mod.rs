@@ -34,7 +34,9 @@ fn status(code: c_int) -> Result<()> {
 /// `create` returns null or an object that nothing else owns.
 unsafe fn created<T: Resource>(create: impl FnOnce() -> *mut T) -> Result<Owned<T>> {
     // Some providers fail without setting errno.
-    Errno::EIO.set();
-    // SAFETY: by the caller.
-    unsafe { Owned::new(create()) }.ok_or_else(Errno::last)
+    Errno::preserving(|| {
+        Errno::EIO.set();
+        // SAFETY: by the caller.
+        unsafe { Owned::new(create()) }.ok_or_else(Errno::last)
+    })
 }

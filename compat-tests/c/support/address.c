@@ -16,13 +16,18 @@ static void *blank_address(void)
 	return memset(&pool[used++ % 256], 0, sizeof(pool[0]));
 }
 
+static uint16_t service_port;
+
 uint16_t address_port(void)
 {
-	static uint16_t port;
+	if (!service_port)
+		service_port = FIRST_SERVICE_PORT + getpid() % SERVICE_PORTS;
+	return service_port;
+}
 
-	if (!port)
-		port = FIRST_SERVICE_PORT + getpid() % SERVICE_PORTS;
-	return port;
+void address_change_port(void)
+{
+	service_port = FIRST_SERVICE_PORT + (address_port() + 10) % SERVICE_PORTS;
 }
 
 const char *address_service(void)

@@ -12,6 +12,8 @@ enum { FIRST_SERVICE_PORT = 10000, SERVICE_PORTS = 20000 };
 /* This process's service port, as a number and as text. */
 uint16_t address_port(void);
 const char *address_service(void);
+/* For a process that runs several cases. */
+void address_change_port(void);
 
 /* From numeric IPv4 or IPv6 text. */
 struct sockaddr *address_of(const char *ip, uint16_t port);

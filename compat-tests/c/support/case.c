@@ -8,11 +8,13 @@
 
 enum { MAX_CASES = 512, EXIT_SKIPPED = 77 };
 
-static struct {
-	const char *name;
-	void (*body)(void);
-} cases[MAX_CASES];
+static struct test_case cases[MAX_CASES];
 static int case_count;
+
+const struct test_case *case_at(int index)
+{
+	return index < case_count ? &cases[index] : NULL;
+}
 
 void case_register(const char *name, void (*body)(void))
 {

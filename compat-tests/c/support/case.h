@@ -28,6 +28,13 @@
 #define CHECK_ERRNO(call, expected) \
 	(errno = 0, case_check_errno(__FILE__, __LINE__, #call, (long long)(call), (expected)))
 
+struct test_case {
+	const char *name;
+	void (*body)(void);
+};
+
+/* NULL past the last. */
+const struct test_case *case_at(int index);
 void case_register(const char *name, void (*body)(void));
 _Noreturn void case_fail(const char *file, int line, const char *format, ...)
 	__attribute__((format(printf, 3, 4)));

@@ -45,16 +45,22 @@ void cm_free_id(struct rdma_cm_id *id)
 	rdma_destroy_event_channel(channel);
 }
 
-struct rdma_cm_event *cm_next_event(struct rdma_event_channel *channel)
+void cm_await_readable(struct rdma_event_channel *channel)
 {
 	struct pollfd readable = { .fd = channel->fd, .events = POLLIN };
+
+	if (poll(&readable, 1, CM_TIMEOUT_MS) != 1)
+		FAIL("no event came");
+}
+
+struct rdma_cm_event *cm_next_event(struct rdma_event_channel *channel)
+{
 	struct rdma_cm_event *event = NULL;
 
 	do {
 		if (event)
 			rdma_ack_cm_event(event);
-		if (poll(&readable, 1, CM_TIMEOUT_MS) != 1)
-			FAIL("no event came");
+		cm_await_readable(channel);
 		CHECK_EQ(rdma_get_cm_event(channel, &event), 0);
 	} while (event->event == RDMA_CM_EVENT_TIMEWAIT_EXIT);
 	if (cm_observer)

@@ -24,6 +24,8 @@ struct rdma_cm_id *cm_new_sync_id(const char *name, enum rdma_port_space ps);
 struct rdma_cm_id *cm_bound_id(const char *name, enum rdma_port_space ps, struct sockaddr *address);
 void cm_free_id(struct rdma_cm_id *id);
 
+/* Waits until an event is queued, and leaves it there. */
+void cm_await_readable(struct rdma_event_channel *channel);
 /* The next event, which the caller acks. TIMEWAIT_EXIT, which comes at any time, is dropped. */
 struct rdma_cm_event *cm_next_event(struct rdma_event_channel *channel);
 /* The next event on the id's channel must be this one, for this id. The caller acks it. */

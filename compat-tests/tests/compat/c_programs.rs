@@ -121,6 +121,7 @@ fn row_for(name: &str) -> &'static Suite {
 
 fn command(suite: &Suite, directory: &str, executable: &Path, case: &str) -> Command {
     let mut command = Command::new([&executable.to_string_lossy(), case]);
+    command = command.env("COMPAT_COMMAND", paths::target("release/rdmacm").display());
     command.private_run = suite.private_mounts;
     command.env.extend(suite.env.iter().map(|&(name, value)| (name.into(), value.into())));
     command.env.extend(env::var("RDMACM_LOG").map(|level| ("RDMACM_LOG".into(), level)));

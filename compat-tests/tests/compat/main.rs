@@ -1,8 +1,11 @@
 //! The compatibility suite. See `docs/testing.md`.
 
 mod c_programs;
+mod command;
 mod differences;
 mod distro_programs;
+mod link_faults;
+mod memcheck;
 mod runner;
 mod self_checks;
 mod suites;
@@ -16,6 +19,9 @@ fn main() -> Result<ExitCode> {
     compat_tests::build::everything()?;
     let mut cases = distro_programs::cases();
     cases.extend(c_programs::cases()?);
+    cases.extend(command::cases());
+    cases.extend(link_faults::cases());
+    cases.extend(memcheck::cases());
     cases.extend(self_checks::cases());
     Ok(runner::run(arguments, cases))
 }

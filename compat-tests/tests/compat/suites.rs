@@ -62,6 +62,21 @@ pub const SUITES: &[Suite] = &[
     Suite { name: "differential::user_events", machines: &[Kind::Main, Kind::Latest], ..COMPARED },
     Suite { name: "double", machines: &[Kind::Host], ..COMPARED },
     Suite { name: "double::old_kernels", machines: &[Kind::Host], ..DEFAULT },
+    Suite {
+        name: "explain::connections::nothing_listens",
+        machines: &[Kind::Main, Kind::Iwarp],
+        ..DEFAULT
+    },
+    Suite { name: "explain::doctor", private_mounts: true, ..DEFAULT },
+    Suite { name: "explain::host", private_mounts: true, ..DEFAULT },
+    Suite { name: "explain::network", wrecks_network: true, ..DEFAULT },
+    Suite { name: "faults::devices", private_mounts: true, wrecks_network: true, ..DEFAULT },
+    // These are the two ends of the cases in link_faults.rs.
+    Suite { name: "faults::link", machines: &[], ..DEFAULT },
+    Suite { name: "faults::scale", seconds: 600, ..DEFAULT },
+    Suite { name: "faults::shortage::of_locked_memory", private_mounts: true, ..DEFAULT },
+    Suite { name: "faults::sockets::out_of_locked_memory", private_mounts: true, ..DEFAULT },
+    Suite { name: "faults::zero_guid", wrecks_network: true, ..DEFAULT },
     Suite { name: "machine", private_mounts: true, wrecks_network: true, ..DEFAULT },
     Suite { name: "rsocket::closing", machines: CORE_SOCKETS.machines, ..DEFAULT },
     Suite {

@@ -1,0 +1,197 @@
+//! The checks of this host.
+
+use std::ffi::{CStr, OsStr};
+use std::fs;
+use std::net::{IpAddr, SocketAddr};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use nix::ifaddrs::getifaddrs;
+use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit};
+
+use super::library::Library;
+use super::report::Report;
+use crate::files;
+
+const DEVICES: &str = "/sys/class/infiniband";
+const NODE: &str = "/dev/infiniband/rdma_cm";
+
+fn read(file: impl AsRef<Path>) -> String {
+    fs::read_to_string(file).unwrap_or_default().trim().into()
+}
+
+fn entries(directory: impl AsRef<Path>) -> Vec<String> {
+    let entries = fs::read_dir(directory).into_iter().flatten().flatten();
+    let mut names: Vec<String> =
+        entries.map(|it| it.file_name().to_string_lossy().into()).collect();
+    names.sort();
+    names
+}
+
+/// The file that the dynamic loader gives a program. Ask before ours is loaded by its path.
+fn find_installed() -> Option<PathBuf> {
+    // SAFETY: loading the library has no effects, and dladdr fills `place` when it succeeds.
+    unsafe {
+        let library = libloading::Library::new("librdmacm.so.1").ok()?;
+        let function = *library.get::<*const libc::c_void>(b"rdma_create_id").ok()?;
+        let mut place = std::mem::zeroed();
+        let name = (libc::dladdr(function, &mut place) != 0).then_some(place.dli_fname)?;
+        fs::canonicalize(OsStr::from_bytes(CStr::from_ptr(name).to_bytes())).ok()
+    }
+}
+
+pub fn installed_library(report: &mut Report) {
+    const TRY: &str = "start a program with \"rdmacm run\" to give it librdmacm-rs";
+    let Some(file) = find_installed() else {
+        return report.warn("installed", format!("programs find no librdmacm.so.1; {TRY}"));
+    };
+    let whose = match files::is_ours(&file) {
+        Ok(true) => "librdmacm-rs".into(),
+        _ => format!("rdma-core's; {TRY}"),
+    };
+    report.ok("installed", format!("programs load {}, which is {whose}", file.display()));
+}
+
+pub fn locked_memory(report: &mut Report) {
+    const CHECK: &str = "locked memory";
+    const CAP_IPC_LOCK: u64 = 1 << 14;
+    const MIB: libc::rlim_t = 1 << 20;
+    let status = read("/proc/self/status");
+    let capabilities = status.lines().find_map(|line| line.strip_prefix("CapEff:"));
+    let capabilities = capabilities.and_then(|bits| u64::from_str_radix(bits.trim(), 16).ok());
+    // The kernel honours it only in the first user namespace, which maps every user.
+    let is_exempt = capabilities.is_some_and(|bits| bits & CAP_IPC_LOCK != 0)
+        && read("/proc/self/uid_map").ends_with(&u32::MAX.to_string());
+    match getrlimit(Resource::RLIMIT_MEMLOCK).map_or(RLIM_INFINITY, |(soft, _)| soft) {
+        RLIM_INFINITY => report.ok(CHECK, "unlimited"),
+        _ if is_exempt => report.ok(CHECK, "CAP_IPC_LOCK lifts the limit"),
+        limit if limit >= 64 * MIB => report.ok(CHECK, format!("{} MiB", limit / MIB)),
+        limit => report.lacks(
+            limit >= MIB,
+            CHECK,
+            format!(
+                "only {} KiB of queues and buffers can be registered; raise it with \"ulimit -l\", LimitMEMLOCK= in a systemd unit, or --ulimit memlock=-1 for a container",
+                limit / 1024
+            ),
+        ),
+    }
+}
+
+pub fn module(report: &mut Report) -> bool {
+    // A container may hide sysfs.
+    let is_loaded = ["/sys/class/misc/rdma_cm", NODE].iter().any(|file| Path::new(file).exists());
+    if is_loaded {
+        report.ok("module", "rdma_ucm is loaded");
+    } else {
+        report.fail("module", "rdma_ucm is not loaded; run \"modprobe rdma_ucm\"");
+    }
+    is_loaded
+}
+
+pub fn node(report: &mut Report) -> bool {
+    if !Path::new(NODE).exists() {
+        let remedy = "run \"udevadm trigger\", or pass /dev/infiniband into the container";
+        report.fail("device node", format!("{NODE} is missing; {remedy}"));
+        return false;
+    }
+    report.ok("device node", NODE);
+    let opened = fs::File::options().read(true).write(true).open(NODE);
+    match &opened {
+        Ok(_) => report.ok("permissions", "this user can open it"),
+        Err(error) => report.fail(
+            "permissions",
+            format!(
+                "{error}; give this user read and write permission (udev's default is mode 0666)"
+            ),
+        ),
+    }
+    opened.is_ok()
+}
+
+/// Returns the names of those that work.
+pub fn devices(report: &mut Report, library: &Library) -> Vec<String> {
+    let (opened, mut complaints) = library.devices();
+    let is_explained = |name: &String| {
+        let is_named = |complaint: &String| complaint.contains(&format!(" {name} "));
+        opened.contains(name) || complaints.iter().any(is_named)
+    };
+    if !opened.is_empty() || complaints.is_empty() {
+        let unlisted = entries(DEVICES).into_iter().filter(|name| !is_explained(name));
+        let unlisted: Vec<_> = unlisted.collect();
+        complaints.extend(unlisted.iter().map(|name| {
+            format!("libibverbs does not list {name}; install its provider, and check that its node is in /dev/infiniband")
+        }));
+    }
+    if !opened.is_empty() {
+        report.ok("devices", opened.join(", "));
+    } else if complaints.is_empty() {
+        complaints.push("none can be listed; check the limits on memory and open files".into());
+    }
+    for complaint in complaints {
+        report.lacks(!opened.is_empty(), "devices", complaint);
+    }
+    opened
+}
+
+pub fn ports(report: &mut Report, devices: &[String]) {
+    let mut ports = Vec::new();
+    for device in devices {
+        for number in entries(format!("{DEVICES}/{device}/ports")) {
+            let [state, link] = ["state", "link_layer"]
+                .map(|file| read(format!("{DEVICES}/{device}/ports/{number}/{file}")));
+            // It reads like "4: ACTIVE".
+            let state = state.rsplit(' ').next().unwrap_or_default().to_owned();
+            ports.push((format!("{device}/{number} ({link})"), state));
+        }
+    }
+    let any_is_active = ports.iter().any(|(_, state)| state == "ACTIVE");
+    for (port, state) in ports {
+        let remedy = match state.as_str() {
+            "ACTIVE" => {
+                report.ok("ports", format!("{port} is ACTIVE"));
+                continue;
+            }
+            "INIT" | "ARMED" => "start a subnet manager, such as opensm",
+            _ => "check the cable, and bring its interface up",
+        };
+        report.lacks(any_is_active, "ports", format!("{port} is {state}; {remedy}"));
+    }
+}
+
+/// The kernel knows best which addresses have a device, so each is bound. Returns the first.
+pub fn addresses(report: &mut Report, library: &Library) -> Option<IpAddr> {
+    if let Err(error) = library.new_id() {
+        report.fail("addresses", error);
+        return None;
+    }
+    let mut first = None;
+    for interface in getifaddrs().into_iter().flatten() {
+        let Some(address) = interface.address else { continue };
+        let v4 = address.as_sockaddr_in().map(|&it| SocketAddr::from(it));
+        let v6 = address.as_sockaddr_in6().filter(|it| !it.ip().is_unicast_link_local());
+        let Some(address) = v4.or(v6.map(|&it| it.into())) else { continue };
+        if let Ok(port) = library.new_id().and_then(|id| id.bind(address).and_then(|()| id.port()))
+        {
+            let (ip, name) = (address.ip(), &interface.interface_name);
+            report.ok("addresses", format!("{ip} ({name}) is on {port}"));
+            first = first.or(Some(ip));
+        }
+    }
+    if first.is_none() {
+        let remedy =
+            "give its interface one with \"ip address add\" (\"rdma link\" names the interface)";
+        report.fail("addresses", format!("no RDMA device has an IP address; {remedy}"));
+    }
+    first
+}
+
+pub fn ibacm(report: &mut Report, library: &Library, address: IpAddr) {
+    match library.ask_ibacm(address) {
+        None => report.ok("ibacm", "not running, so the kernel resolves routes"),
+        Some(line) if line.is_warning => report.warn("ibacm", line.text),
+        Some(line) if line.text.contains("refused") => {
+            report.warn("ibacm", "it has stopped and left its files in /run; restart ibacm");
+        }
+        Some(_) => report.ok("ibacm", "it answers"),
+    }
+}

@@ -1,0 +1,32 @@
+/*
+ * Linked with every differential program, this runs their cases in one process: in an emulator,
+ * valgrind takes longer to start, or to fork, than they take to run.
+ */
+#include <string.h>
+#include <unistd.h>
+
+#include "child.h"
+#include "ibacm.h"
+#include "trace.h"
+
+CASE(every_case)
+{
+	const struct test_case *test;
+
+	for (int i = 0; (test = case_at(i)); i++) {
+		/* valgrind refuses the first one's limit, and the second one would upset the rest. */
+		if (!strcmp(test->name, "without_descriptors") ||
+		    !strcmp(test->name, "appear_and_vanish") || test->body == case_every_case)
+			continue;
+		fprintf(stderr, "%s\n", test->name);
+		address_change_port();
+		trace_exact_values = true;
+		cm_observer = NULL;
+		if (!strcmp(test->name, "without_netlink"))
+			CHECK(child_succeeds(test->body));
+		else
+			test->body();
+		if (!unlink("/run/ibacm.port") + !unlink("/run/ibacm.sock"))
+			ibacm_stop();
+	}
+}

@@ -1,0 +1,35 @@
+#!/bin/bash
+# command.sh SCRIPT: runs one test of the rdmacm command, and prints its exit status.
+# RDMACM and LIBRARY name the built files. The script may use these functions.
+# shellcheck disable=SC2317 # the script calls them
+exec 2>&1
+
+doctor() { "$RDMACM" doctor "$@"; }
+
+# A copy that anyone can run, laid out as an installation is.
+install_copy() {
+    mkdir -p "$1/bin" "$1/lib/rsocket"
+    cp "${LIBRARY%/*}/rdmacm" "$1/bin" && cp "$LIBRARY" "$1/lib/librdmacm.so.1"
+    RDMACM=$1/bin/rdmacm
+}
+
+own_nodes() { cp -a /dev/infiniband /run && mount --bind /run/infiniband /dev/infiniband; }
+
+# doctor_as_nobody SETUP, after own_nodes
+doctor_as_nobody() {
+    install_copy /run/prefix && chmod a+rw /dev/infiniband/* && eval "$1"
+    setpriv --reuid 65534 --regid 65534 --clear-groups "$RDMACM" doctor
+}
+
+# add_spare up|down
+add_spare() { ip link add spare0 "$1" type dummy && rdma link add spare type rxe netdev spare0; }
+
+await() { until eval "$1"; do sleep 0.1; done; }
+
+serve() {
+    rdma_server -p 7471 >/dev/null &
+    await 'rdma resource show cm_id | grep -q LISTEN'
+}
+
+eval "$1"
+echo "status $?"

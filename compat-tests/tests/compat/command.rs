@@ -1,0 +1,120 @@
+//! The `rdmacm` command. Each of the doctor's verdicts is caused for real; those on ibacm, in
+//! `c/explain/doctor.c`.
+
+use crate::runner::Case;
+use anyhow::{Context, Result};
+use compat_tests::{Command, Kind, Machine, paths};
+use std::time::Duration;
+
+/// A name, a script for `guest/command.sh`, and what its output must have, in order.
+type Row = (&'static str, &'static str, &'static [&'static str]);
+
+#[rustfmt::skip]
+const RUN: &[Row] = &[
+    ("help", r#""$RDMACM" --help && "$RDMACM" run --help && doctor --help"#,
+        &["run", "doctor", "--sockets", "--log <LEVEL>", "Examples", "HOST[:PORT]", "status 0"]),
+    ("from_a_build_tree", r#""$RDMACM" run -- sh -c 'grep -q release/librdmacm.so /proc/$$/maps && exit 42'"#,
+        &["status 42"]),
+    ("installed", r#"install_copy "$PWD/p"; cp /lib/*/libm.so.6 p/lib/rsocket/librspreload.so
+        LD_PRELOAD=libdl.so.2 "$RDMACM" run --sockets --log INFO printenv LD_PRELOAD RDMACM_LOG"#,
+        &["libdl.so.2:/", "/p/lib/librdmacm.so.1:/", "/p/lib/rsocket/librspreload.so\nINFO\n", "status 0"]),
+    ("passes_arguments_as_they_are", r#""$RDMACM" run printf '<%s>' --log 'a b' '$HOME' -- ''"#,
+        &["<--log><a b><$HOME><--><>status 0"]),
+    ("without_the_library", r#"cp "$RDMACM" . && ./rdmacm run true"#,
+        &["librdmacm.so\" nor ", "librdmacm.so.1\" exists; build or install", "status 125"]),
+    ("without_the_preload", r#"install_copy "$PWD/p"; "$RDMACM" run --sockets true"#,
+        &["rsocket/librspreload.so\" exists; build or install", "status 125"]),
+    ("with_rdma_core_in_our_place", r#"install_copy "$PWD/p"; cp /lib/*/librdmacm.so.1 p/lib; "$RDMACM" run true"#,
+        &["is not librdmacm-rs", "status 125"]),
+    ("from_a_path_with_a_space", r#"install_copy "$PWD/a b"; "$RDMACM" run true"#,
+        &["no space or colon", "status 125"]),
+    ("a_program_that_cannot_start", r#""$RDMACM" run ./missing; echo $?; "$RDMACM" run /"#,
+        &["cannot run \"./missing\"", "127\n", "status 126"]),
+    ("a_wrong_level", r#""$RDMACM" run --log loud true"#, &["off, warn, info, debug", "status 2"]),
+];
+
+/// These leave the network as it was.
+#[rustfmt::skip]
+const DOCTOR: &[Row] = &[
+    ("run_gives_a_program_our_library", r#""$RDMACM" run --log warn -- rdma_client -s 192.0.2.1"#,
+        &["nothing listens on that address and RDMA port"]),
+    ("healthy", "doctor", &[
+        "ok    installed      programs load /usr/lib/", "rdma-core's", "ok    locked memory  unlimited",
+        "ok    module", "ok    device node", "ok    permissions", "ok    devices        rxe0\n",
+        "ok    ports          rxe0/1 (Ethernet) is ACTIVE", "ok    addresses      192.0.2.1 (eth0) is on rxe0/1",
+        "2001:db8::1 (eth0)", "ok    ibacm          not running", "status 0"]),
+    ("ours_is_installed", r#"mount --bind "$LIBRARY" /lib/*/librdmacm.so.1; doctor"#,
+        &["which is librdmacm-rs\n", "status 0"]),
+    ("none_is_installed", "mount --bind /dev/null /lib/*/librdmacm.so.1; doctor",
+        &["warn  installed      programs find no librdmacm.so.1", "status 0"]),
+    ("no_library", r#"cp "$RDMACM" . && ./rdmacm doctor"#, &["FAIL  library", "build or install", "status 1"]),
+    ("no_module", r#"loader=$(cat /proc/sys/kernel/modprobe); echo >/proc/sys/kernel/modprobe
+        rmmod rdma_ucm; doctor; echo "exit $?"; echo "$loader" >/proc/sys/kernel/modprobe; modprobe rdma_ucm"#,
+        &["FAIL  module         rdma_ucm is not loaded; run \"modprobe rdma_ucm\"", "exit 1"]),
+    ("no_node", "own_nodes; rm /dev/infiniband/rdma_cm; doctor",
+        &["ok    module", "FAIL  device node", "pass /dev/infiniband", "status 1"]),
+    ("no_nodes_at_all", "mount -t tmpfs none /dev/infiniband; doctor",
+        &["FAIL  device node", "FAIL  devices", "its node is missing", "status 1"]),
+    ("no_provider", "mount -t tmpfs none /etc/libibverbs.d; doctor",
+        &["FAIL  devices", "install its provider", "status 1"]),
+    ("no_permission", "own_nodes; doctor_as_nobody 'chmod 600 /dev/infiniband/*'",
+        &["FAIL  permissions", "0666", "FAIL  devices        cannot open rxe0", "0666", "status 1"]),
+    ("locked_memory", r#"own_nodes; doctor_as_nobody 'ulimit -l 65536'
+        doctor_as_nobody 'ulimit -l 8192'; echo "exit $?"; ulimit -l 64; doctor; doctor_as_nobody :"#,
+        &["ok    locked memory  64 MiB", "warn  locked memory  only 8192 KiB", "exit 0", "CAP_IPC_LOCK",
+            "FAIL  locked memory  only 64 KiB", "ulimit -l", "status 1"]),
+    ("a_host", "doctor 192.0.2.2 && doctor 2001:db8::2",
+        &["ok    peer address   192.0.2.2 is reached through rxe0/1\nok    peer route     resolved\nok    installed",
+            "2001:db8::2 is reached", "status 0"]),
+    ("a_server", "serve; doctor 192.0.2.1:7471", &["ok    connection     192.0.2.1:7471 accepted", "status 0"]),
+    ("a_server_that_does_not_answer", "serve; kill -STOP $!; doctor --timeout 1 192.0.2.1:7471",
+        &["FAIL  connection     no answer in 1s", "status 1"]),
+    ("no_server", "doctor '[2001:db8::1]:7471'", &["FAIL  connection", "nothing listens", "status 1"]),
+    ("loopback", "doctor 127.0.0.1:7471", &["FAIL  peer", "loopback (127.0.0.1) has no RDMA device", "192.0.2.1", "status 1"]),
+    ("no_route", "doctor 198.51.100.1", &["FAIL  peer address", "Network is unreachable", "status 1"]),
+    ("an_unknown_name", r#"echo 'hosts: files' >ns; mount --bind ns /etc/nsswitch.conf; doctor "$(printf 'a\033[2Jb')""#,
+        &["FAIL  peer name      a\\u{1b}[2Jb: ", "check the name", "status 1"]),
+];
+
+#[rustfmt::skip]
+const DOCTOR_ON_A_WRECK: &[Row] = &[
+    ("no_device", "rdma link delete rxe0; doctor", &["FAIL  devices        there is no RDMA device", "Soft-RoCE", "status 1"]),
+    ("one_device_of_two", r#"add_spare up; own_nodes; doctor_as_nobody 'chmod 0 /dev/infiniband/uverbs1'
+        rm /dev/infiniband/uverbs1; doctor"#,
+        &["ok    devices        rxe0\nwarn  devices        cannot open spare", "warn  devices        libibverbs does not list spare", "status 0"]),
+    ("down_ports", r#"add_spare down; doctor; echo "exit $?"; ip link set eth0 carrier off
+        await '! rdma link | grep -q ACTIVE'; doctor"#,
+        &["warn  ports          spare/1 (Ethernet) is DOWN", "exit 0", "FAIL  ports          rxe0/1", "cable", "status 1"]),
+    ("no_address", "ip address flush dev eth0; doctor", &["FAIL  addresses", "ip address add", "status 1"]),
+    ("a_peer_out_of_reach", r#"ip link set eth0 arp on; doctor --timeout 1 192.0.2.99
+        ip link add plain up type dummy; ip address add 203.0.113.1/24 dev plain; doctor 203.0.113.9"#,
+        &["FAIL  peer address", "no neighbour answered", "FAIL  peer address", "plain (203.0.113.1), has no RDMA device", "status 1"]),
+];
+
+pub fn cases() -> Vec<Case> {
+    let case = |kind, group: &str, row: &'static Row| {
+        Case::new(kind, &format!("command::{group}::{}", row.0), move |machine| check(machine, row))
+    };
+    let on_host = RUN.iter().map(|row| case(Kind::Host, "run", row));
+    // They name the guest's devices and addresses.
+    let has_guest = Kind::Main.is_disposable();
+    let gentle =
+        DOCTOR.iter().map(|row| case(Kind::Main, "doctor", row).wrecks_network(!has_guest));
+    let rough =
+        DOCTOR_ON_A_WRECK.iter().map(|row| case(Kind::Main, "doctor", row).wrecks_network(true));
+    on_host.chain(gentle).chain(rough).collect()
+}
+
+fn check(machine: &mut Machine, (_, script, says): &Row) -> Result<()> {
+    let built = paths::target("release/rdmacm");
+    let mut command = Command::new([&*paths::source("guest/command.sh").to_string_lossy(), script])
+        .env("RDMACM", built.display())
+        .env("LIBRARY", paths::target("release/librdmacm.so").display());
+    command.private_run = machine.kind == Kind::Main;
+    let mut rest =
+        machine.server().run(command, Duration::from_secs(120))?.check()?.stdout.as_str();
+    for part in *says {
+        rest = rest.split_once(part).with_context(|| format!("the output lacks {part:?}"))?.1;
+    }
+    Ok(())
+}
