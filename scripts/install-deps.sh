@@ -1,5 +1,5 @@
 #!/bin/bash
-# install-deps.sh bench|demo|test|lint: installs the Debian packages that the target lacks, if any.
+# install-deps.sh bench|deb|demo|test|lint: installs the Debian packages that the target lacks, if any.
 set -euo pipefail
 
 case $(dpkg --print-architecture) in
@@ -11,15 +11,19 @@ guest=("$qemu" busybox-static cpio debian-archive-keyring ibverbs-providers ipro
 demo=("${build[@]}" "${guest[@]}" perftest rdmacm-utils)
 abi=(binutils clang g++)
 [ "$(dpkg --print-architecture)" != amd64 ] || abi+=(libc6-dev-i386)
-test=("${demo[@]}" "${abi[@]}" fio libelf1 libfabric-bin python3-pyverbs ucx-utils valgrind)
+preload=(curl iperf3 libwrap0 openssh-client redis-tools socat)
+deb=("${build[@]}" build-essential debhelper fakeroot git lintian man-db pkgconf)
+test=("${demo[@]}" "${abi[@]}" "${preload[@]}" "${deb[@]}")
+test+=(fio libelf1 libfabric-bin python3-pyverbs ucx-utils valgrind)
 lint=("${build[@]}" cppcheck git python3-venv shellcheck)
 
 case ${1:-} in
     bench) wanted=("${demo[@]}" redis-server redis-tools) ;;
+    deb) wanted=("${deb[@]}") ;;
     demo) wanted=("${demo[@]}") ;;
     test) wanted=("${test[@]}") ;;
     lint) wanted=("${lint[@]}") ;;
-    *) echo "usage: $0 bench|demo|test|lint" >&2 && exit 2 ;;
+    *) echo "usage: $0 bench|deb|demo|test|lint" >&2 && exit 2 ;;
 esac
 
 # Debian's plain rustc is too old; the one that builds its browsers is not.

@@ -6,6 +6,8 @@ mod differences;
 mod distro_programs;
 mod link_faults;
 mod memcheck;
+mod packaging;
+mod preload;
 mod runner;
 mod self_checks;
 mod suites;
@@ -22,6 +24,8 @@ fn main() -> Result<ExitCode> {
     cases.extend(command::cases());
     cases.extend(link_faults::cases());
     cases.extend(memcheck::cases());
+    cases.extend(packaging::cases()?);
+    cases.extend(preload::cases()?);
     cases.extend(self_checks::cases());
     Ok(runner::run(arguments, cases))
 }

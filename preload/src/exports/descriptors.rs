@@ -1,0 +1,142 @@
+//! Closing, duplicating and controlling descriptors.
+
+use std::ffi::{c_int, c_long, c_uint, c_ulong, c_void};
+
+use super::status;
+use crate::abi::{Errno, Result};
+use crate::descriptors::{self, duplicate, note_use};
+use crate::os::socket::{self, Rdma};
+use crate::os::symbols::{Symbol, real};
+use crate::os::{self, checked};
+use crate::slots::{self, Role};
+use crate::{state, transfer};
+
+const SIOCATMARK: c_ulong = 0x8905;
+
+pub(super) static SYSCALL: Symbol = Symbol::new("syscall\0");
+
+exports! {
+    fn close(fd: c_int) -> c_int {
+        status(descriptors::close(fd, || checked(real::close(fd))))
+    }
+
+    fn close_range(first: c_uint, last: c_uint, flags: c_int) -> c_int {
+        close_range_by(first, last, flags, |first, last| real::close_range(first, last, flags))
+    }
+
+    fn closefrom(first: c_int) {
+        let _ = descriptors::close_range(first.max(0) as u32, u32::MAX, |first, last| {
+            match last {
+                u32::MAX => _ = real::closefrom(first as c_int),
+                _ => (first..=last).for_each(|fd| os::close(fd as c_int)),
+            }
+            Ok(())
+        });
+    }
+
+    fn dup(fd: c_int) -> c_int {
+        status(duplicate(fd, None, || checked(real::dup(fd))))
+    }
+
+    fn dup2(fd: c_int, target: c_int) -> c_int {
+        status(duplicate(fd, Some(target), || checked(real::dup2(fd, target))))
+    }
+
+    fn dup3(fd: c_int, target: c_int, flags: c_int) -> c_int {
+        let target_if_valid = (flags & !libc::O_CLOEXEC == 0).then_some(target);
+        status(duplicate(fd, target_if_valid, || checked(real::dup3(fd, target, flags))))
+    }
+
+    fn fcntl(fd: c_int, command: c_int, argument: usize) -> c_int {
+        status(control(fd, command, || checked_control(real::fcntl(fd, command, argument))))
+    }
+
+    fn fcntl64(fd: c_int, command: c_int, argument: usize) -> c_int {
+        status(control(fd, command, || checked_control(real::fcntl64(fd, command, argument))))
+    }
+
+    fn ioctl(fd: c_int, request: c_ulong, argument: *mut c_void) -> c_int {
+        note_use(fd);
+        let in_kernel = || checked_control(real::ioctl(fd, request, argument));
+        let answer = |value: usize| {
+            *argument.cast::<c_int>().as_mut().ok_or(Errno::EFAULT)? = value as c_int;
+            Ok(0)
+        };
+        let carrier = || slots::role(fd).is_tracked().then(|| transfer::sender(fd, libc::MSG_DONTWAIT));
+        // The kernel reads the request as 32 bits.
+        status(match request as c_uint as c_ulong {
+            libc::FIONBIO => change_flags(fd, in_kernel),
+            request @ (libc::FIONREAD | SIOCATMARK) => match carrier() {
+                Some(Ok(Rdma(rsocket))) if request == libc::FIONREAD => {
+                    answer(os::quietly(|| socket::unread(rsocket)))
+                }
+                Some(Ok(Rdma(_))) => answer(0),
+                _ => in_kernel(),
+            },
+            _ => in_kernel(),
+        })
+    }
+
+    fn eventfd(count: c_uint, flags: c_int) -> c_int {
+        descriptors::opened(real::eventfd(count, flags))
+    }
+
+    // Some runtimes make these calls by number, although they go through libc for the rest.
+    fn syscall(number: c_long, a: usize, b: usize, c: usize, d: usize, e: usize, f: usize) -> c_long {
+        let real: unsafe extern "C" fn(c_long, ...) -> c_long = std::mem::transmute(SYSCALL.next());
+        let (fd, in_kernel) = (a as c_int, || checked(real(number, a, b, c, d, e, f) as c_int));
+        match number {
+            libc::SYS_close => status(descriptors::close(fd, in_kernel)).into(),
+            libc::SYS_dup3 => status(duplicate(fd, Some(b as c_int), in_kernel)).into(),
+            libc::SYS_close_range => {
+                let call = |first, last| real(number, first as usize, last as usize, c) as c_int;
+                close_range_by(a as u32, b as u32, c as c_int, call).into()
+            }
+            libc::SYS_accept4 if slots::role(fd).is_tracked() => {
+                super::sockets::accept4(fd, b as *mut _, c as *mut _, d as c_int).into()
+            }
+            _ => real(number, a, b, c, d, e, f),
+        }
+    }
+}
+
+/// Other negative results are values, such as a process group from `F_GETOWN`.
+fn checked_control(result: c_int) -> Result<c_int> {
+    if result == -1 { Err(Errno::last()) } else { Ok(result) }
+}
+
+fn close_range_by(first: u32, last: u32, flags: c_int, call: impl Fn(u32, u32) -> c_int) -> c_int {
+    // With a flag it closes nothing, or nothing for the other threads.
+    if flags & !(libc::CLOSE_RANGE_UNSHARE as c_int) != 0 {
+        return call(first, last);
+    }
+    let piece = |first, last| checked(call(first, last)).map(drop);
+    status(descriptors::close_range(first, last, piece).map(|()| 0))
+}
+
+fn control(fd: c_int, command: c_int, call: impl FnOnce() -> Result<c_int>) -> Result<c_int> {
+    match command {
+        libc::F_DUPFD | libc::F_DUPFD_CLOEXEC => duplicate(fd, None, call),
+        libc::F_SETFL => {
+            note_use(fd);
+            change_flags(fd, call)
+        }
+        // The keeper may be replacing the socket.
+        _ if matches!(slots::role(fd), Role::Connecting(_)) => state::with(|_| call()),
+        _ => call(),
+    }
+}
+
+/// Runs a call that may change `O_NONBLOCK`, and has the rsocket follow.
+fn change_flags(fd: c_int, call: impl FnOnce() -> Result<c_int>) -> Result<c_int> {
+    if !matches!(slots::role(fd), Role::Direct(_) | Role::Connecting(_)) {
+        return call();
+    }
+    state::with(|_| {
+        let result = call()?;
+        if let Role::Direct(rsocket) = slots::get(fd) {
+            Rdma(rsocket).set_nonblocking(os::is_nonblocking(fd));
+        }
+        Ok(result)
+    })
+}

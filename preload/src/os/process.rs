@@ -1,0 +1,177 @@
+//! Signals, threads, forks, and facts about this process.
+
+use std::ffi::{CStr, c_char, c_int, c_void};
+use std::ptr;
+
+use libc::sigset_t;
+
+use super::checked;
+use super::symbols::real;
+use crate::abi::{Errno, Result};
+
+unsafe extern "C" {
+    static program_invocation_short_name: *const c_char;
+    fn fcloseall() -> c_int;
+}
+
+#[derive(Clone, Copy)]
+pub struct Signals(pub sigset_t);
+
+impl Signals {
+    pub fn those(wanted: impl Fn(c_int) -> bool) -> Self {
+        // SAFETY: zeroes are the empty set.
+        unsafe {
+            let mut set = std::mem::zeroed();
+            for signal in (1..=libc::SIGRTMAX()).filter(|&signal| wanted(signal)) {
+                libc::sigaddset(&mut set, signal);
+            }
+            Self(set)
+        }
+    }
+
+    pub fn all() -> Self {
+        let mut set = std::mem::MaybeUninit::zeroed();
+        // SAFETY: sigfillset fills it.
+        unsafe {
+            libc::sigfillset(set.as_mut_ptr());
+            Self(set.assume_init())
+        }
+    }
+
+    pub fn has(&self, signal: c_int) -> bool {
+        // SAFETY: the set is initialised.
+        unsafe { libc::sigismember(&self.0, signal) == 1 }
+    }
+
+    /// Blocks these in this thread as well, until the result is dropped.
+    pub fn block(&self) -> Blocked {
+        let mut before = *self;
+        // SAFETY: both sets outlive the call.
+        unsafe { libc::pthread_sigmask(libc::SIG_BLOCK, &self.0, &mut before.0) };
+        Blocked(before)
+    }
+
+    /// A descriptor that is readable while one of these is pending.
+    pub fn watch(&self) -> Result<c_int> {
+        // SAFETY: the set outlives the call.
+        checked(unsafe { libc::signalfd(-1, &self.0, libc::SFD_CLOEXEC) })
+    }
+
+    /// Makes this the mask for an instant. It fails with EINTR if a handler ran.
+    pub fn deliver_others(&self) -> Result<()> {
+        // SAFETY: zeroes are no time, and there is no entry.
+        checked(unsafe { real::ppoll(ptr::null_mut(), 0, &std::mem::zeroed(), &self.0) }).map(drop)
+    }
+}
+
+/// Holds the mask to go back to.
+pub struct Blocked(pub Signals);
+
+impl Drop for Blocked {
+    fn drop(&mut self) {
+        // SAFETY: the set outlives the call.
+        unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, &self.0.0, ptr::null_mut()) };
+    }
+}
+
+/// Starts a detached thread, which inherits our signal mask.
+pub fn spawn(name: &CStr, body: extern "C" fn(*mut c_void) -> *mut c_void) -> Result<()> {
+    let mut thread = 0;
+    // SAFETY: the thread takes no argument, and never ends.
+    unsafe {
+        match libc::pthread_create(&mut thread, ptr::null(), body, ptr::null_mut()) {
+            0 => libc::pthread_setname_np(thread, name.as_ptr()),
+            error => return Err(Errno(error)),
+        };
+        libc::pthread_detach(thread);
+    }
+    Ok(())
+}
+
+pub fn thread_is_named(wanted: &CStr) -> bool {
+    let mut name = [0_u8; 16];
+    // SAFETY: a name has at most 16 bytes.
+    unsafe { libc::prctl(libc::PR_GET_NAME, name.as_mut_ptr()) };
+    name.starts_with(wanted.to_bytes_with_nul())
+}
+
+pub fn program_name() -> &'static [u8] {
+    // SAFETY: libc sets it to a C string before any code of ours runs.
+    unsafe { CStr::from_ptr(program_invocation_short_name) }.to_bytes()
+}
+
+pub fn descriptor_limit() -> c_int {
+    // SAFETY: there are no pointers.
+    unsafe { libc::sysconf(libc::_SC_OPEN_MAX) }.try_into().unwrap_or(c_int::MAX)
+}
+
+/// A number that `/proc/self/status` gives, such as `"Threads:"`.
+pub fn status_figure(label: &str) -> Option<usize> {
+    let mut buffer = [0; 4096];
+    let status = crate::sys::fd::read_file(c"/proc/self/status", &mut buffer).ok()?;
+    let value = status.split(|&byte| byte == b'\n').find_map(|it| it.strip_prefix(label.as_bytes()));
+    str::from_utf8(value?).ok()?.trim().parse().ok()
+}
+
+pub fn random() -> u64 {
+    let mut value = std::time::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as u64;
+    // SAFETY: the size is the number's.
+    unsafe { libc::getrandom((&raw mut value).cast(), 8, libc::GRND_NONBLOCK) };
+    value
+}
+
+pub type ForkHandler = unsafe extern "C" fn();
+
+pub fn on_fork(before: ForkHandler, in_parent: ForkHandler, in_child: ForkHandler) {
+    // SAFETY: the handlers are never unloaded.
+    unsafe { libc::pthread_atfork(Some(before), Some(in_parent), Some(in_child)) };
+}
+
+/// What `exit` does to stdio's streams as its last step.
+pub fn flush_streams() {
+    // SAFETY: the process is ending.
+    unsafe { fcloseall() };
+}
+
+/// Forks a child that dies with this thread. Returns its id, or 0 in the child.
+pub fn fork_successor() -> Result<libc::pid_t> {
+    // SAFETY: there are no pointers.
+    unsafe {
+        let child = checked(libc::fork())?;
+        if child == 0 {
+            libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL);
+        }
+        Ok(child)
+    }
+}
+
+/// Passes signals on to `child` until it ends, and returns how it did. All must be blocked.
+pub fn stand_in_for(child: libc::pid_t) -> c_int {
+    // SAFETY: zeroes are valid for the description, which outlives the calls.
+    unsafe {
+        libc::signal(libc::SIGCHLD, libc::SIG_DFL);
+        let (mut status, mut about) = (0, std::mem::zeroed());
+        while libc::waitpid(child, &mut status, libc::WNOHANG) == 0 {
+            let signal = libc::sigwaitinfo(&Signals::all().0, &mut about);
+            // The terminal's signals reach the child by themselves.
+            if signal > 0 && about.si_code <= 0 {
+                libc::kill(child, signal);
+            }
+        }
+        status
+    }
+}
+
+/// Ends this process as the one whose wait status is given did.
+pub fn end_like(status: c_int) {
+    // SAFETY: the process is ending.
+    unsafe {
+        if libc::WIFSIGNALED(status) {
+            let signal = libc::WTERMSIG(status);
+            libc::signal(signal, libc::SIG_DFL);
+            libc::raise(signal);
+            drop(Blocked(Signals::those(|_| false)));
+        }
+        real::_exit(libc::WEXITSTATUS(status));
+    }
+}

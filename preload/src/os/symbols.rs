@@ -1,0 +1,207 @@
+//! The functions that our exports stand in front of, and those of librdmacm.
+
+use std::ffi::{CStr, c_char, c_int, c_long, c_uint, c_ulong, c_void};
+use std::ptr;
+use std::sync::atomic::{AtomicPtr, Ordering};
+
+use libc::{
+    epoll_event, fd_set, iovec, mmsghdr, msghdr, nfds_t, pollfd, sigset_t, sockaddr, socklen_t,
+    timespec, timeval,
+};
+
+use crate::abi::Errno;
+
+/// A function that is looked up by name on first use.
+pub struct Symbol {
+    /// Ends with a NUL.
+    name: &'static str,
+    address: AtomicPtr<c_void>,
+}
+
+impl Symbol {
+    pub const fn new(name: &'static str) -> Self {
+        Self { name, address: AtomicPtr::new(ptr::null_mut()) }
+    }
+
+    #[inline]
+    fn within(&self, library: impl FnOnce() -> *mut c_void) -> *mut c_void {
+        let known = self.address.load(Ordering::Relaxed);
+        if known.is_null() { self.look_up(library()) } else { known }
+    }
+
+    /// The definition that the program would have reached without us, or null.
+    #[inline]
+    pub fn next(&self) -> *mut c_void {
+        self.within(|| libc::RTLD_NEXT)
+    }
+
+    #[cold]
+    fn look_up(&self, library: *mut c_void) -> *mut c_void {
+        // SAFETY: the name is a C string. A failure's message is not left for the program.
+        let address = super::quietly(|| unsafe {
+            let address = libc::dlsym(library, self.name.as_ptr().cast());
+            if address.is_null() {
+                libc::dlerror();
+            }
+            address
+        });
+        self.address.store(address, Ordering::Relaxed);
+        address
+    }
+}
+
+/// Declares functions that are reached through a [`Symbol`], and fail with ENOSYS if missing.
+/// What follows a semicolon is passed as a variadic argument.
+macro_rules! functions {
+    ($library:expr; $(
+        $name:ident($($argument:ident: $kind:ty),* $(; $extra:ident: $extra_kind:ty)?) -> $result:ty;
+    )*) => {
+        #[allow(non_upper_case_globals)]
+        mod symbol {
+            use super::Symbol;
+            $(pub static $name: Symbol = Symbol::new(concat!(stringify!($name), "\0"));)*
+        }
+
+        /// Says whether all of them exist.
+        pub fn look_up_all() -> bool {
+            [$(&symbol::$name),*].map(|it| it.within($library)).iter().all(|it| !it.is_null())
+        }
+
+        $(#[inline]
+        #[allow(clippy::too_many_arguments)]
+        pub unsafe fn $name($($argument: $kind),* $(, $extra: $extra_kind)?) -> $result {
+            type Function = functions!(@type ($($kind),*) $($extra)? -> $result);
+            let address = symbol::$name.within($library);
+            // SAFETY: the function of this name has this type, and the caller keeps its contract.
+            unsafe {
+                match std::mem::transmute::<*mut c_void, Option<Function>>(address) {
+                    Some(function) => function($($argument),* $(, $extra)?),
+                    None => {
+                        Errno::ENOSYS.set();
+                        -1
+                    }
+                }
+            }
+        })*
+    };
+    (@type ($($kind:ty),*) -> $result:ty) => { unsafe extern "C" fn($($kind),*) -> $result };
+    (@type ($($kind:ty),*) $extra:ident -> $result:ty) => {
+        unsafe extern "C" fn($($kind),*, ...) -> $result
+    };
+}
+
+/// Declares in `real` and `rdma` the calls that both have, and then those of each alone.
+macro_rules! libraries {
+    (
+        both { $($name:ident | $rdma_name:ident $arguments:tt -> $result:ty;)* }
+        real { $($real:tt)* }
+        rdma { $($rdma:tt)* }
+    ) => {
+        pub mod real {
+            use super::*;
+            functions!(|| libc::RTLD_NEXT; $($name $arguments -> $result;)* $($real)*);
+        }
+        pub mod rdma {
+            use super::*;
+            functions!(
+                || LIBRDMACM.load(Ordering::Relaxed); $($rdma_name $arguments -> $result;)* $($rdma)*
+            );
+        }
+    };
+}
+
+libraries! {
+    both {
+        socket | rsocket(family: c_int, kind: c_int, protocol: c_int) -> c_int;
+        bind | rbind(fd: c_int, name: *const sockaddr, size: socklen_t) -> c_int;
+        connect | rconnect(fd: c_int, name: *const sockaddr, size: socklen_t) -> c_int;
+        listen | rlisten(fd: c_int, backlog: c_int) -> c_int;
+        accept | raccept(fd: c_int, name: *mut sockaddr, size: *mut socklen_t) -> c_int;
+        getsockname | rgetsockname(fd: c_int, name: *mut sockaddr, size: *mut socklen_t) -> c_int;
+        getpeername | rgetpeername(fd: c_int, name: *mut sockaddr, size: *mut socklen_t) -> c_int;
+        shutdown | rshutdown(fd: c_int, how: c_int) -> c_int;
+        close | rclose(fd: c_int) -> c_int;
+        read | rread(fd: c_int, data: *mut c_void, size: usize) -> isize;
+        readv | rreadv(fd: c_int, parts: *const iovec, count: c_int) -> isize;
+        recv | rrecv(fd: c_int, data: *mut c_void, size: usize, flags: c_int) -> isize;
+        recvfrom | rrecvfrom(
+            fd: c_int, data: *mut c_void, size: usize, flags: c_int, name: *mut sockaddr,
+            name_size: *mut socklen_t
+        ) -> isize;
+        recvmsg | rrecvmsg(fd: c_int, message: *mut msghdr, flags: c_int) -> isize;
+        write | rwrite(fd: c_int, data: *const c_void, size: usize) -> isize;
+        writev | rwritev(fd: c_int, parts: *const iovec, count: c_int) -> isize;
+        send | rsend(fd: c_int, data: *const c_void, size: usize, flags: c_int) -> isize;
+        sendto | rsendto(
+            fd: c_int, data: *const c_void, size: usize, flags: c_int, name: *const sockaddr,
+            name_size: socklen_t
+        ) -> isize;
+        sendmsg | rsendmsg(fd: c_int, message: *const msghdr, flags: c_int) -> isize;
+        setsockopt | rsetsockopt(
+            fd: c_int, level: c_int, name: c_int, value: *const c_void, size: socklen_t
+        ) -> c_int;
+        getsockopt | rgetsockopt(
+            fd: c_int, level: c_int, name: c_int, value: *mut c_void, size: *mut socklen_t
+        ) -> c_int;
+        fcntl | rfcntl(fd: c_int, command: c_int; argument: usize) -> c_int;
+        poll | rpoll(entries: *mut pollfd, count: nfds_t, timeout: c_int) -> c_int;
+        epoll_create1 | repoll_create(flags: c_int) -> c_int;
+        epoll_ctl | repoll_ctl(set: c_int, operation: c_int, fd: c_int, event: *mut epoll_event) -> c_int;
+        epoll_wait | repoll_wait(set: c_int, events: *mut epoll_event, room: c_int, timeout: c_int) -> c_int;
+    }
+    real {
+        accept4(fd: c_int, name: *mut sockaddr, size: *mut socklen_t, flags: c_int) -> c_int;
+        recvmmsg(fd: c_int, messages: *mut mmsghdr, count: c_uint, flags: c_int, timeout: *mut timespec) -> c_int;
+        sendmmsg(fd: c_int, messages: *mut mmsghdr, count: c_uint, flags: c_int) -> c_int;
+        sendfile(fd: c_int, file: c_int, offset: *mut libc::off_t, size: usize) -> isize;
+        sendfile64(fd: c_int, file: c_int, offset: *mut i64, size: usize) -> isize;
+        splice(from: c_int, from_at: *mut i64, to: c_int, to_at: *mut i64, size: usize, flags: c_uint) -> isize;
+        fcntl64(fd: c_int, command: c_int; argument: usize) -> c_int;
+        ioctl(fd: c_int, request: c_ulong; argument: *mut c_void) -> c_int;
+        dup(fd: c_int) -> c_int;
+        dup2(fd: c_int, target: c_int) -> c_int;
+        dup3(fd: c_int, target: c_int, flags: c_int) -> c_int;
+        close_range(first: c_uint, last: c_uint, flags: c_int) -> c_int;
+        closefrom(first: c_int) -> c_int;
+        eventfd(count: c_uint, flags: c_int) -> c_int;
+        epoll_create(size: c_int) -> c_int;
+        epoll_pwait(set: c_int, events: *mut epoll_event, room: c_int, timeout: c_int, mask: *const sigset_t) -> c_int;
+        epoll_pwait2(
+            set: c_int, events: *mut epoll_event, room: c_int, timeout: *const timespec,
+            mask: *const sigset_t
+        ) -> c_int;
+        ppoll(entries: *mut pollfd, count: nfds_t, timeout: *const timespec, mask: *const sigset_t) -> c_int;
+        select(count: c_int, read: *mut fd_set, write: *mut fd_set, except: *mut fd_set, timeout: *mut timeval) -> c_int;
+        pselect(
+            count: c_int, read: *mut fd_set, write: *mut fd_set, except: *mut fd_set,
+            timeout: *const timespec, mask: *const sigset_t
+        ) -> c_int;
+        _exit(status: c_int) -> c_long;
+    }
+    rdma {
+        rdma_get_devices(count: *mut c_int) -> isize;
+        rdma_free_devices(list: isize) -> c_int;
+    }
+}
+
+static LIBRDMACM: AtomicPtr<c_void> = AtomicPtr::new(ptr::null_mut());
+
+/// Loads librdmacm, which a process that never needs it is spared. Says whether it has every call.
+pub fn load_librdmacm() -> bool {
+    const SONAME: &CStr = c"librdmacm.so.1";
+    // SAFETY: the name is a C string.
+    let library = unsafe { libc::dlopen(SONAME.as_ptr().cast::<c_char>(), libc::RTLD_NOW) };
+    LIBRDMACM.store(library, Ordering::Relaxed);
+    !library.is_null() && rdma::look_up_all()
+}
+
+/// Makes librdmacm open the devices now.
+pub fn open_devices() {
+    // SAFETY: the count may be null, and the list is given back once.
+    unsafe {
+        match rdma::rdma_get_devices(ptr::null_mut()) {
+            0 => 0,
+            list => rdma::rdma_free_devices(list),
+        }
+    };
+}
