@@ -17,7 +17,7 @@ use std::process::ExitCode;
 
 fn main() -> Result<ExitCode> {
     compat_tests::serve_if_agent();
-    let arguments = libtest_mimic::Arguments::from_args();
+    let (arguments, filters) = runner::arguments()?;
     compat_tests::build::everything()?;
     let mut cases = distro_programs::cases();
     cases.extend(c_programs::cases()?);
@@ -27,5 +27,5 @@ fn main() -> Result<ExitCode> {
     cases.extend(packaging::cases()?);
     cases.extend(preload::cases()?);
     cases.extend(self_checks::cases());
-    Ok(runner::run(arguments, cases))
+    Ok(runner::run(arguments, &filters, cases))
 }

@@ -1,9 +1,12 @@
 //! Runs cases in order of machine, with one machine up at a time.
 
 use anyhow::{Result, anyhow};
-use compat_tests::{Kind, Machine, Skip};
+use clap::{ArgAction, CommandFactory, FromArgMatches};
+use compat_tests::{Kind, Machine, Skip, paths};
 use libtest_mimic::{Arguments, Completion, Trial};
 use std::collections::btree_map::{BTreeMap, Entry};
+use std::fs::File;
+use std::io::Write;
 use std::process::ExitCode;
 use std::sync::{Arc, Mutex};
 use std::time::Instant;
@@ -37,6 +40,8 @@ impl Case {
 struct Lab {
     /// Whether to print the logs of cases that pass.
     verbose: bool,
+    /// Takes the seconds of each case, to show where a slow run went.
+    times: Option<File>,
     machine: Option<Machine>,
     /// Machines that did not start, so that their other cases do not wait for them again.
     unavailable: BTreeMap<Kind, anyhow::Error>,
@@ -76,6 +81,10 @@ impl Lab {
             self.machine = Some(machine);
         }
 
+        if let Some(times) = &mut self.times {
+            writeln!(times, "{:.2} {}", began.elapsed().as_secs_f32(), case.name)?;
+        }
+
         // An oops stops the guest, so it fails the case that caused it.
         match outcome.and(swept) {
             Err(error) if !error.is::<Skip>() => Err(anyhow!("{error:#}\n\n{log}{kernel}")),
@@ -94,12 +103,27 @@ impl Lab {
     }
 }
 
-pub fn run(mut arguments: Arguments, mut cases: Vec<Case>) -> ExitCode {
+/// The usual arguments, and the filters: libtest-mimic takes only one, where `cargo test` takes many.
+pub fn arguments() -> Result<(Arguments, Vec<String>)> {
+    let command = Arguments::command().mut_arg("filter", |arg| arg.action(ArgAction::Append));
+    let matches = command.get_matches();
+    let filters = matches.get_many("filter").into_iter().flatten().cloned().collect();
+    Ok((Arguments { filter: None, ..Arguments::from_arg_matches(&matches)? }, filters))
+}
+
+pub fn run(mut arguments: Arguments, filters: &[String], mut cases: Vec<Case>) -> ExitCode {
+    let matches = |name: &str, filter: &str| {
+        if arguments.exact { name == filter } else { name.contains(filter) }
+    };
+    cases.retain(|case| {
+        filters.is_empty() || filters.iter().any(|filter| matches(&case.name, filter))
+    });
     // Cases share ports and devices, and a guest dies with the thread that started it.
     arguments.test_threads = Some(1);
     cases.sort_by_key(|case| case.kind);
     let verbose = arguments.nocapture || arguments.show_output;
-    let lab = Arc::new(Mutex::new(Lab { verbose, ..Lab::default() }));
+    let times = File::create(paths::target("compat/times.txt")).ok();
+    let lab = Arc::new(Mutex::new(Lab { verbose, times, ..Lab::default() }));
     let trials = cases.into_iter().map(|case| {
         let lab = Arc::clone(&lab);
         Trial::ignorable_test(case.name.clone(), move || {
