@@ -55,13 +55,14 @@ pub fn selection() -> Selection {
     }
     let text = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text);
     let lines = text.split(|&byte| byte == b'\n').map(<[u8]>::trim_ascii);
-    let rules = lines.filter(|line| !line.is_empty() && !line.starts_with(b"#")).filter_map(|line| {
-        let rule = parse_rule(line);
-        if rule.is_none() {
-            warning!("preload_config: \"{}\" is not: program domain type protocol", Text(line));
-        }
-        rule
-    });
+    let rules =
+        lines.filter(|line| !line.is_empty() && !line.starts_with(b"#")).filter_map(|line| {
+            let rule = parse_rule(line);
+            if rule.is_none() {
+                warning!("preload_config: \"{}\" is not: program domain type protocol", Text(line));
+            }
+            rule
+        });
     let joined = rules.reduce(|a, b| Selection { ipv4: a.ipv4 || b.ipv4, ipv6: a.ipv6 || b.ipv6 });
     joined.unwrap_or(Selection { ipv4: true, ipv6: true })
 }

@@ -211,7 +211,10 @@ impl State {
                 if self.hosts.answers(&peer).is_none() {
                     self.hosts.note(&peer, false);
                 }
-                self.fall_back(rsocket, Reason::Because("the host did not answer over RDMA in time"));
+                self.fall_back(
+                    rsocket,
+                    Reason::Because("the host did not answer over RDMA in time"),
+                );
             }
         }
     }

@@ -142,7 +142,9 @@ impl State {
                     return self.retry_claims_soon();
                 }
             };
-            let (Ok(local), Some(label)) = (hide(Ok(local)), Label::parse(&caller)) else { continue };
+            let (Ok(local), Some(label)) = (hide(Ok(local)), Label::parse(&caller)) else {
+                continue;
+            };
             let rsocket = label.rsocket();
             let claimed = self.connections.get_mut(rsocket as u64);
             let Some(connection) = claimed.filter(|it| it.label == label && it.relay.is_none())

@@ -78,8 +78,9 @@ pub fn duplicates_of(fd: c_int) -> Result<Vec<c_int>> {
     let identity = |fd| fd::status(fd).map(|status| (status.st_dev, status.st_ino));
     let wanted = identity(fd)?;
     let others = FRESH_WAS_DUPLICATED.load(Relaxed).then(slots::all).into_iter().flatten();
-    let others = others
-        .filter(|&(other, role)| role == Role::Fresh && other != fd && identity(other) == Ok(wanted));
+    let others = others.filter(|&(other, role)| {
+        role == Role::Fresh && other != fd && identity(other) == Ok(wanted)
+    });
     heap::collect(std::iter::once(fd).chain(others.map(|(other, _)| other)))
 }
 
@@ -179,7 +180,8 @@ impl State {
 
 /// Closes a range by `call`, in pieces that leave out hidden descriptors.
 pub fn close_range(first: u32, last: u32, call: impl Fn(u32, u32) -> Result<()>) -> Result<()> {
-    if slots::caller() != Caller::Program || !slots::in_use() || !slots::is_owner() || first > last {
+    if slots::caller() != Caller::Program || !slots::in_use() || !slots::is_owner() || first > last
+    {
         return call(first, last);
     }
     let within = || slots::all().filter(|&(fd, _)| (first..=last).contains(&(fd as u32)));

@@ -97,7 +97,8 @@ impl State {
                 self.close_connection(rsocket);
             }
         }
-        let Some(null) = self.has_relay().then(|| Fd::open(c"/dev/null", libc::O_RDWR).ok()).flatten()
+        let Some(null) =
+            self.has_relay().then(|| Fd::open(c"/dev/null", libc::O_RDWR).ok()).flatten()
         else {
             return;
         };

@@ -67,7 +67,9 @@ pub const TIMEOUTS: [c_int; 2] = [libc::SO_RCVTIMEO, libc::SO_SNDTIMEO];
 
 pub fn copy_timeouts(from: Socket, to: Socket) {
     for name in TIMEOUTS {
-        if let Ok(timeout) = from.option::<[c_long; 2]>(SOL_SOCKET, name) && timeout != [0, 0] {
+        if let Ok(timeout) = from.option::<[c_long; 2]>(SOL_SOCKET, name)
+            && timeout != [0, 0]
+        {
             let _ = to.set_option(SOL_SOCKET, name, &timeout);
         }
     }
@@ -90,6 +92,7 @@ pub fn tcp_state(fd: c_int) -> Option<u8> {
 
 /// Whether the socket has an option that confines it, and that RDMA would not honour.
 pub fn is_confined(fd: c_int) -> bool {
-    let is_set = |name| Kernel(fd).option::<[u8; 16]>(SOL_SOCKET, name).is_ok_and(|it| it != [0; 16]);
+    let is_set =
+        |name| Kernel(fd).option::<[u8; 16]>(SOL_SOCKET, name).is_ok_and(|it| it != [0; 16]);
     crate::os::quietly(|| is_set(libc::SO_BINDTODEVICE) || is_set(libc::SO_MARK))
 }

@@ -139,7 +139,12 @@ impl Round {
     }
 
     /// Returns the number of entries that are ready, and whether `signals` is.
-    fn run(&mut self, asked: &mut [pollfd], timeout: c_int, signals: c_int) -> Result<(usize, bool)> {
+    fn run(
+        &mut self,
+        asked: &mut [pollfd],
+        timeout: c_int,
+        signals: c_int,
+    ) -> Result<(usize, bool)> {
         self.entries.try_reserve(asked.len() + 3)?;
         for (index, entry) in asked.iter().enumerate() {
             let fd = self.translate(index, entry)?;
@@ -179,7 +184,11 @@ fn impose(mask: &Signals) -> Result<(Blocked, Own)> {
     Ok((blocked, watch))
 }
 
-pub fn poll(asked: &mut [pollfd], deadline: Option<Instant>, mask: Option<Signals>) -> Result<usize> {
+pub fn poll(
+    asked: &mut [pollfd],
+    deadline: Option<Instant>,
+    mask: Option<Signals>,
+) -> Result<usize> {
     cancel::owning(mask.as_ref().map(impose).transpose()?, |imposed| {
         let signals = imposed.as_ref().map_or(-1, |(_, watch)| watch.0);
         loop {

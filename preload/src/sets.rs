@@ -223,7 +223,9 @@ impl State {
         for (_, role) in slots::all() {
             let holders = match role {
                 Role::Direct(key) => self.connections.get_mut(key as u64).map(|it| &mut it.holders),
-                Role::Connecting(key) => self.attempts.get_mut(key as u64).map(|it| &mut it.holders),
+                Role::Connecting(key) => {
+                    self.attempts.get_mut(key as u64).map(|it| &mut it.holders)
+                }
                 _ => None,
             };
             holders.map(update);

@@ -56,7 +56,8 @@ pub fn permit(address: &Address) -> Verdict {
             quietly(|| fd::access(c"/dev/infiniband", libc::F_OK))
                 .map_err(|_| Reason::Because("the machine has no RDMA device"))?;
             let this = std::process::id();
-            if STARTING.compare_exchange(0, this, SeqCst, SeqCst).is_err_and(|other| other != this) {
+            if STARTING.compare_exchange(0, this, SeqCst, SeqCst).is_err_and(|other| other != this)
+            {
                 return Err(Reason::Because("the process was forked while RDMA started"));
             }
             state::inside(|| *STARTED.get_or_init(start))?

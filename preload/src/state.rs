@@ -159,7 +159,8 @@ pub extern "C" fn after_fork_in_child() {
             role => role,
         };
         slots::change(fd, role);
-        slots::slot(fd).inspect(|slot| slot.receivers.store(0, std::sync::atomic::Ordering::SeqCst));
+        slots::slot(fd)
+            .inspect(|slot| slot.receivers.store(0, std::sync::atomic::Ordering::SeqCst));
     }
     crate::polling::forget_sleepers();
     crate::ending::forget_closers();

@@ -11,9 +11,9 @@ use crate::descriptors::note_use;
 use crate::os::checked;
 use crate::os::socket::{Kernel, Rdma, either};
 use crate::os::symbols::{rdma, real};
+use crate::sharing;
 use crate::slots::{self, Caller};
 use crate::sys::cancel;
-use crate::sharing;
 use crate::transfer::{receive, sender};
 
 macro_rules! receiving {
@@ -181,7 +181,8 @@ unsafe fn send_rights_away(message: *const msghdr) {
             if (control.cmsg_level, control.cmsg_type) == (libc::SOL_SOCKET, libc::SCM_RIGHTS) {
                 let data = libc::CMSG_DATA(header);
                 let end = end.min(header.addr().saturating_add(control.cmsg_len));
-                let (fds, _) = slice::from_raw_parts(data, end.saturating_sub(data.addr())).as_chunks();
+                let (fds, _) =
+                    slice::from_raw_parts(data, end.saturating_sub(data.addr())).as_chunks();
                 fds.iter().for_each(|&fd| sharing::send_away(c_int::from_ne_bytes(fd)));
             }
             header = libc::CMSG_NXTHDR(message, header);
@@ -214,10 +215,12 @@ unsafe fn send_file<T: Copy + Into<i64> + TryFrom<i64>>(
             loop {
                 let (data, wanted) = (buffer.as_mut_ptr().cast(), (size - done).min(CHUNK));
                 let read = checked(libc::pread64(file, data, wanted, start + done as i64))?;
-                let sent = if read == 0 { 0 } else { checked(rdma::rwrite(rsocket, data, read as _))? };
+                let sent =
+                    if read == 0 { 0 } else { checked(rdma::rwrite(rsocket, data, read as _))? };
                 done += sent.cast_unsigned();
                 // The kernel also stops short of 2 GiB.
-                if read == 0 || sent < read || done == size || done > i32::MAX as usize - 2 * CHUNK {
+                if read == 0 || sent < read || done == size || done > i32::MAX as usize - 2 * CHUNK
+                {
                     return Ok(());
                 }
             }

@@ -215,7 +215,11 @@ unsafe fn read_name(name: *const sockaddr, size: socklen_t) -> Option<Address> {
 }
 
 /// Gives as much of `address` as there is room for, and its whole size.
-unsafe fn write_name(address: &Address, name: *mut sockaddr, size: *mut socklen_t) -> Result<c_int> {
+unsafe fn write_name(
+    address: &Address,
+    name: *mut sockaddr,
+    size: *mut socklen_t,
+) -> Result<c_int> {
     // SAFETY: the pointers are null or the program's, and `size` tells the room.
     unsafe {
         let size = size.as_mut().ok_or(Errno::EFAULT)?;

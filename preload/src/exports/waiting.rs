@@ -203,8 +203,11 @@ impl Selection {
     unsafe fn if_special(count: c_int, sets: [*mut fd_set; 3]) -> Option<Self> {
         let mut count = usize::try_from(count).ok().filter(|_| may_have_special())?;
         // Programs pass their limit as the count, and the kernel reads no further than its table.
-        if count > libc::FD_SETSIZE && quietly(|| os::fcntl(count as c_int - 1, libc::F_GETFD, 0)).is_err() {
-            count = count.min(quietly(|| process::status_figure("FDSize:")).unwrap_or(libc::FD_SETSIZE));
+        if count > libc::FD_SETSIZE
+            && quietly(|| os::fcntl(count as c_int - 1, libc::F_GETFD, 0)).is_err()
+        {
+            count = count
+                .min(quietly(|| process::status_figure("FDSize:")).unwrap_or(libc::FD_SETSIZE));
         }
         let selection = Self { count, sets: sets.map(<*mut fd_set>::cast) };
         let is_special = selection.entries().any(|entry| polling::is_special(entry.fd));

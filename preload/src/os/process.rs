@@ -109,7 +109,8 @@ pub fn descriptor_limit() -> c_int {
 pub fn status_figure(label: &str) -> Option<usize> {
     let mut buffer = [0; 4096];
     let status = crate::sys::fd::read_file(c"/proc/self/status", &mut buffer).ok()?;
-    let value = status.split(|&byte| byte == b'\n').find_map(|it| it.strip_prefix(label.as_bytes()));
+    let value =
+        status.split(|&byte| byte == b'\n').find_map(|it| it.strip_prefix(label.as_bytes()));
     str::from_utf8(value?).ok()?.trim().parse().ok()
 }
 
