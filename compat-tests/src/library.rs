@@ -22,6 +22,8 @@ pub enum Library {
     Distro,
     /// rdma-core 65's, over whichever libibverbs the program finds.
     Upstream65,
+    /// Ours, once a case has installed the package `librdmacm-rs1` in a guest.
+    Packaged,
 }
 
 impl Library {
@@ -35,6 +37,7 @@ impl Library {
             Self::OverVerbs65 => "over_verbs65",
             Self::Distro => "distro",
             Self::Upstream65 => "upstream65",
+            Self::Packaged => "packaged",
         }
     }
 
@@ -43,6 +46,7 @@ impl Library {
             Self::Preloaded | Self::Replaced | Self::OverVerbs65 => ours(),
             Self::Distro => installed(),
             Self::Upstream65 => upstream65(APART),
+            Self::Packaged => Ok(system_file("librdmacm.so.1.5.65.0")),
         }
     }
 
@@ -52,7 +56,7 @@ impl Library {
     pub fn serve(self, mut command: Command) -> Result<Command> {
         let file = self.file()?;
         match self {
-            Self::Distro => {}
+            Self::Distro | Self::Packaged => {}
             Self::Preloaded | Self::Upstream65 => command = command.preload(&file),
             Self::Replaced => command.cover = Some((file.clone(), installed()?)),
             Self::OverVerbs65 => {
@@ -64,6 +68,16 @@ impl Library {
         command.librdmacm = Some(file);
         Ok(command.env("LD_AUDIT", build::compiled("witness.so").display()))
     }
+
+    /// Like [`Self::serve`], with the `librspreload.so` that goes with this library.
+    pub fn serve_sockets(self, command: Command) -> Result<Command> {
+        let preload = match self {
+            Self::Distro | Self::Packaged => system_file("rsocket/librspreload.so"),
+            Self::Upstream65 => upstream65("lib/rsocket/librspreload.so")?,
+            _ => paths::target("release/librspreload.so"),
+        };
+        Ok(self.serve(command)?.preload(&preload))
+    }
 }
 
 pub(crate) fn ours() -> Result<PathBuf> {
@@ -71,9 +85,13 @@ pub(crate) fn ours() -> Result<PathBuf> {
     fs::canonicalize(&file).with_context(|| format!("no {}", file.display()))
 }
 
+fn system_file(name: &str) -> PathBuf {
+    format!("/usr/lib/{}-linux-gnu/{name}", env::consts::ARCH).into()
+}
+
 fn installed() -> Result<PathBuf> {
-    let file = format!("/usr/lib/{}-linux-gnu/librdmacm.so.1", env::consts::ARCH);
-    fs::canonicalize(&file).with_context(|| format!("no {file}: install librdmacm1"))
+    let file = system_file("librdmacm.so.1");
+    fs::canonicalize(&file).with_context(|| format!("no {}: install librdmacm1", file.display()))
 }
 
 /// A copy whose RPATH, which is relative, does not lead to rdma-core 65's libibverbs.

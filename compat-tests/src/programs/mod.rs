@@ -1,10 +1,12 @@
 //! Unmodified programs, as a server and a client, with a chosen library on each end.
 
+mod daemons;
 mod row;
 mod table;
 
 use crate::{Command, Handle, Library, Machine, Node, Process, paths, upstream65};
 use anyhow::{Result, bail, ensure};
+pub use daemons::daemons;
 pub use row::{DEFAULT, Ends, Program, Ready};
 use std::time::{Duration, Instant};
 pub use table::{PERFTEST_RACE, PROGRAMS};
@@ -69,6 +71,7 @@ fn prepare(machine: &Machine, line: &str, library: Library) -> Result<Command> {
                 Some((head, (name, tail))) => {
                     let value = match name {
                         "UPSTREAM65" => upstream65("bin")?.display().to_string(),
+                        "DAEMONS" => daemons()?.display().to_string(),
                         "SOURCE" => paths::source("").display().to_string(),
                         _ => machine.setting(&format!("COMPAT_{name}"))?,
                     };

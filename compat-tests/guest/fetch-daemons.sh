@@ -1,0 +1,26 @@
+#!/bin/bash
+# fetch-daemons.sh DIRECTORY
+#
+# Unpacks Debian's nginx and sshd into DIRECTORY, and links redis-server there. Nothing is
+# installed or started, and no privilege is needed.
+set -euo pipefail
+directory=$1
+
+mkdir -p "$(dirname "$directory")"
+exec 9>"$directory.lock"
+flock 9
+[ ! -d "$directory" ] || exit 0
+
+echo "Fetching nginx and sshd into $directory" >&2
+work=$(mktemp -d "$directory.XXXXXX")
+trap 'rm -rf "$work"' EXIT
+cd "$work"
+apt-get -qq -o "APT::Sandbox::User=$(id -un)" -o Acquire::Retries=3 download nginx openssh-server
+for deb in *.deb; do dpkg -x "$deb" root; done
+mkdir kept
+mv root/usr/sbin/{nginx,sshd} kept
+# Later releases of OpenSSH keep a session's work in programs of their own.
+[ ! -d root/usr/lib/openssh ] || mv root/usr/lib/openssh/* kept
+# The one program of redis-tools goes by its name.
+ln -s /usr/bin/redis-check-rdb kept/redis-server
+mv kept "$directory"

@@ -1,0 +1,21 @@
+//! Debian's servers, unpacked into the cache. Installing them would start them.
+
+use crate::{Skip, build, paths};
+use anyhow::Result;
+use std::path::PathBuf;
+use std::process;
+use std::sync::OnceLock;
+
+/// The directory that holds `nginx`, `sshd` and `redis-server`. Call it before a guest boots.
+pub fn daemons() -> Result<PathBuf> {
+    static FETCHED: OnceLock<Result<(), String>> = OnceLock::new();
+    let directory = paths::cache("daemons");
+    let fetch = || {
+        let mut script = process::Command::new(paths::source("guest/fetch-daemons.sh"));
+        build::run(script.arg(&directory)).map_err(|error| format!("{error:#}"))
+    };
+    match FETCHED.get_or_init(fetch) {
+        Ok(()) => Ok(directory),
+        Err(error) => Err(Skip::unless_ci(format!("no nginx, sshd and redis-server: {error}"))),
+    }
+}
