@@ -15,11 +15,13 @@ install_copy() {
 
 own_nodes() { cp -a /dev/infiniband /run && mount --bind /run/infiniband /dev/infiniband; }
 
-# doctor_as_nobody SETUP, after own_nodes
-doctor_as_nobody() {
-    install_copy /run/prefix && chmod a+rw /dev/infiniband/* && eval "$1"
-    setpriv --reuid 65534 --regid 65534 --clear-groups "$RDMACM" doctor
+# Lets anyone reach the command and the nodes.
+admit_nobody() {
+    own_nodes && chmod a+rw /dev/infiniband/* && mount --mkdir --bind "${RDMACM%/*}" /run/built
 }
+
+# After admit_nobody.
+doctor_as_nobody() { setpriv --reuid 65534 --regid 65534 --clear-groups /run/built/rdmacm doctor; }
 
 # add_spare up|down
 add_spare() { ip link add spare0 "$1" type dummy && rdma link add spare type rxe netdev spare0; }

@@ -2,6 +2,7 @@
 
 use zerocopy::FromZeros;
 
+use super::explain;
 use super::id::{Id, Locked, Phase};
 use super::synchronous::Step;
 use crate::abi::address::AF_IB;
@@ -11,6 +12,8 @@ use crate::abi::verbs::{IBV_TRANSPORT_IB, ibv_ece};
 use crate::abi::{Errno, Result};
 use crate::proto::ucma;
 use crate::sys::log::{info, warning};
+
+const NO_QP: &str = "it has no QP; create one, or give a QP's number in the parameters";
 
 /// What the program offers in a connect or an accept.
 pub struct Offer<'a> {
@@ -34,10 +37,15 @@ impl Id {
                 && self.public.qp().get().is_none()
                 && self.public.ps().get() == RDMA_PS_TCP
             {
+                warning!("{self}: cannot connect: {NO_QP}");
                 return Err(Errno::EINVAL);
             }
+            locked.bound_device().inspect_err(|_| explain::too_early(self, "connect"))?;
             let param = locked.conn_param(Message::Request, offer, (u8::MAX, u8::MAX))?;
-            locked.kernel()?.connect(param, locked.local_ece)?;
+            locked.kernel()?.connect(param, locked.local_ece).inspect_err(|&error| {
+                let needs = "a resolved route, on an id that has never connected";
+                explain::refused_command(self, "connect", needs, error);
+            })?;
             locked.connect_data = Vec::new();
             locked.phase = Phase::Connecting;
             locked.expect(Step::Connect);
@@ -49,15 +57,22 @@ impl Id {
         self.perform(Step::Connect, || {
             let mut locked = self.lock();
             if offer.is_none() && self.public.qp().get().is_none() {
+                warning!("{self}: cannot accept: {NO_QP}");
                 return Err(Errno::EINVAL);
             }
             let param = locked.conn_param(Message::Reply, offer, locked.requested_depths)?;
+            let explain = |&error: &Errno| {
+                let needs = "the id of a request that is still waiting, not its listener";
+                explain::refused_command(self, "accept", needs, error);
+            };
             if !self.is_datagram() {
-                locked.make_qp_ready(Some((param.initiator_depth, param.responder_resources)))?;
+                let depths = (param.initiator_depth, param.responder_resources);
+                locked.make_qp_ready(Some(depths)).inspect_err(explain)?;
             }
             // The reply names the requester's vendor, with the options that our side settled on.
             let ece = ucma_abi_ece { vendor_id: locked.remote_ece.vendor_id, ..locked.local_ece };
-            locked.kernel()?.accept(self.uid(), param, ece).inspect_err(|_| locked.flush_qp())?;
+            let accepted = locked.kernel()?.accept(self.uid(), param, ece);
+            accepted.inspect_err(explain).inspect_err(|_| locked.flush_qp())?;
 
             if !self.is_datagram() {
                 locked.phase = Phase::Connecting;

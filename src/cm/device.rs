@@ -70,6 +70,7 @@ impl Device {
     /// It is kept when the last id goes, so that the next connection need not make another.
     pub fn pd(&self) -> Result<Handle<ibv_pd>> {
         made_once(&self.pd, || self.context().alloc_pd())
+            .inspect_err(|&error| explain::unopened(self.listed_as, error))
     }
 
     pub fn xrcd(&self) -> Result<Handle<ibv_xrcd>> {

@@ -4,7 +4,6 @@ pub mod addrinfo;
 pub mod channel;
 pub mod connection;
 pub mod device;
-mod deviceless;
 pub mod endpoint;
 pub mod event;
 pub mod explain;

@@ -69,7 +69,8 @@ impl Id {
     /// Makes whatever `attr` leaves out, and writes it there. A failure leaves nothing behind.
     pub fn create_qp_ex(&self, attr: &Exposed<ibv_qp_init_attr_ex>) -> Result<()> {
         let (mut locked, public) = (self.lock(), &self.public);
-        let context = public.verbs().get().ok_or(Errno::EINVAL)?;
+        let context = public.verbs().get().ok_or(Errno::EINVAL);
+        let context = context.inspect_err(|_| explain::too_early(self, "create a QP"))?;
         let conflict = |ours: &Slot<ibv_cq>, given: &Slot<ibv_cq>| {
             ours.get().zip(given.get()).is_some_and(|(ours, given)| ours != given)
         };

@@ -64,7 +64,9 @@ impl Id {
         self.perform(Step::Route, || {
             let asks_daemon = {
                 let mut locked = self.lock();
-                locked.bound_device()?;
+                locked
+                    .bound_device()
+                    .inspect_err(|_| explain::too_early(self, "resolve a route"))?;
                 locked.apply_configured_tos(self.destination())?;
                 locked.takes_outside_paths()
             };

@@ -18,6 +18,9 @@ use crate::abi::cma::*;
 use crate::abi::verbs::{IBV_QPT_RC, ibv_context, ibv_pd, ibv_qp_init_attr};
 use crate::files;
 
+/// Added where the kernel has a time-out of its own, which has the better explanation.
+const GRACE: Duration = Duration::from_secs(20);
+
 macro_rules! functions {
     ($($name:ident($($parameter:ty),*) $(-> $result:ty)?;)*) => {
         struct Functions {
@@ -177,14 +180,13 @@ impl Id<'_> {
         let (peer, resolve) = (SockaddrStorage::from(peer), self.library.call.rdma_resolve_addr);
         let started =
             unsafe { resolve(self.raw, ptr::null(), peer.as_ptr(), limit.as_millis() as _) };
-        // The kernel's own time-out has the better explanation.
-        self.finish(started, RDMA_CM_EVENT_ADDR_RESOLVED, limit * 2)
+        self.finish(started, RDMA_CM_EVENT_ADDR_RESOLVED, limit + GRACE)
     }
 
     pub fn resolve_route(&self, limit: Duration) -> Result<()> {
         let started =
             unsafe { (self.library.call.rdma_resolve_route)(self.raw, limit.as_millis() as _) };
-        self.finish(started, RDMA_CM_EVENT_ROUTE_RESOLVED, limit * 2)
+        self.finish(started, RDMA_CM_EVENT_ROUTE_RESOLVED, limit + GRACE)
     }
 
     pub fn connect(&self, limit: Duration) -> Result<()> {

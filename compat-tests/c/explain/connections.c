@@ -5,7 +5,7 @@
 #include <rdma/rdma_verbs.h>
 
 #include "child.h"
-#include "support/said.h"
+#include "said.h"
 
 static const char *server_text(void)
 {
@@ -68,14 +68,14 @@ static const char *usable_address(void)
 	return formatted("%s (%s)", case_setting("COMPAT_SERVER_ADDR"), case_setting("COMPAT_NETDEV"));
 }
 
-static void connect_to_loopback(const char *ip)
+static void connect_to_loopback(const char *ip, const char *named)
 {
 	struct rdma_cm_id *id = cm_new_sync_id("id", RDMA_PS_TCP);
 
 	/* The kernel decides which of the two fails. */
 	CHECK_ERRNO(rdma_resolve_addr(id, NULL, loopback(ip), CM_TIMEOUT_MS) ?:
 			    rdma_resolve_route(id, CM_TIMEOUT_MS), ENODEV);
-	SAID(formatted("loopback (%s) has no RDMA device; use an address that has one: ", ip),
+	SAID(formatted("loopback (%s) has no RDMA device; use an address that has one: ", named),
 	     usable_address());
 }
 
@@ -83,8 +83,16 @@ CASE(a_client_of_loopback)
 {
 	case_setting("COMPAT_DISPOSABLE");
 	said_start("warn");
-	connect_to_loopback("127.0.0.1");
-	connect_to_loopback("::1");
+	connect_to_loopback("127.0.0.1", "127.0.0.1");
+	connect_to_loopback("::1", "::1");
+	connect_to_loopback("0.0.0.0", "127.0.0.1");
+
+	/* With a channel, rdma_resolve_route itself fails. */
+	struct rdma_cm_id *id = cm_new_id("id", RDMA_PS_TCP);
+
+	cm_resolve_addr(id, NULL, loopback("127.0.0.1"));
+	CHECK_ERRNO(rdma_resolve_route(id, CM_TIMEOUT_MS), ENODEV);
+	SAID("loopback (127.0.0.1) has no RDMA device", usable_address());
 }
 
 CASE(a_listener_on_loopback)
@@ -114,6 +122,42 @@ CASE(a_port_in_use)
 	SAID("cannot bind 0.0.0.0:", "the RDMA port is in use");
 	CHECK_EQ(rdma_resolve_addr(cm_new_id("id", RDMA_PS_TCP), wildcard, address_of_server(AF_INET), 1), -1);
 	SAID("at this end, the RDMA port is in use");
+
+	/* Likewise when the wildcard came first. */
+	address_change_port();
+	cm_listen(RDMA_PS_TCP, address_of("0.0.0.0", address_port()));
+	CHECK_ERRNO(rdma_bind_addr(cm_new_id("id", RDMA_PS_TCP), address_of_server(AF_INET)),
+		    EADDRNOTAVAIL);
+	SAID(server_text(), "the RDMA port is in use");
+}
+
+CASE(calls_in_the_wrong_order)
+{
+	struct ibv_qp_init_attr attributes = cm_qp_attributes(IBV_QPT_RC);
+	struct rdma_conn_param parameters = { .qp_num = 1000 };
+
+	said_start("warn");
+
+	struct rdma_cm_id *id = cm_new_id("id", RDMA_PS_TCP);
+
+	CHECK_ERRNO(rdma_resolve_route(id, CM_TIMEOUT_MS), EINVAL);
+	SAID("cannot resolve a route", "first resolve an address");
+	CHECK_ERRNO(rdma_create_qp(id, NULL, &attributes), EINVAL);
+	SAID("cannot create a QP", "first resolve an address");
+	CHECK_ERRNO(rdma_connect(id, &parameters), EINVAL);
+	SAID("cannot connect", "first resolve an address");
+
+	cm_resolve_addr(id, NULL, address_of_server(AF_INET));
+	CHECK_ERRNO(rdma_connect(id, NULL), EINVAL);
+	SAID("cannot connect: it has no QP; create one");
+	CHECK_ERRNO(rdma_connect(id, &parameters), EINVAL);
+	SAID("cannot connect", "needs a resolved route");
+	CHECK_ERRNO(rdma_listen(id, 1), EINVAL);
+	SAID("cannot listen", "needs an id that is only bound");
+	CHECK_ERRNO(rdma_accept(id, NULL), EINVAL);
+	SAID("cannot accept: it has no QP; create one");
+	CHECK_ERRNO(rdma_accept(id, &parameters), EINVAL);
+	SAID("cannot accept", "needs the id of a request");
 }
 
 CASE(too_much_private_data)

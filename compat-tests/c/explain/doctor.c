@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 #include "ibacm.h"
-#include "support/said.h"
+#include "said.h"
 
 static const char *diagnosis(void)
 {

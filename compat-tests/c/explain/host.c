@@ -6,7 +6,7 @@
 #include "child.h"
 #include "container.h"
 #include "machine.h"
-#include "support/said.h"
+#include "said.h"
 
 static int open_channel(void)
 {

@@ -6,7 +6,7 @@
 #include <unistd.h>
 
 #include "child.h"
-#include "support/said.h"
+#include "said.h"
 
 static int output;
 

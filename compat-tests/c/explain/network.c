@@ -1,6 +1,6 @@
 /* What the log says about interfaces, routes and devices that are not as they should be. */
 #include "machine.h"
-#include "support/said.h"
+#include "said.h"
 
 static int resolve(const char *ip, int timeout_ms)
 {
@@ -41,8 +41,8 @@ CASE(an_interface_without_a_device)
 	machine_run("(printf 'link set " SPARE_NETDEV " down\\nlink set " SPARE_NETDEV
 		    " name e\\033[2J up\\n'; seq -f \"address add 192.0.2.%g/24 dev $COMPAT_NETDEV\" "
 		    "100 199) | ip -batch -");
-	CHECK_ERRNO(bind_to(SPARE_CLIENT_ADDR), ENODEV);
-	SAID("e\\x1b[2J (" SPARE_CLIENT_ADDR ")", "netdev INTERFACE\"\n");
+	CHECK_ERRNO(bind_to(SPARE_SERVER_ADDR), ENODEV);
+	SAID("e\\x1b[2J (" SPARE_SERVER_ADDR ")", "netdev INTERFACE\"\n");
 }
 
 CASE(a_silent_neighbour_and_a_down_port)

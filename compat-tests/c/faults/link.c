@@ -46,14 +46,13 @@ CASE(server)
 	}
 }
 
-static struct rdma_cm_id *start_connecting(void)
+static struct rdma_cm_id *new_client(void)
 {
 	uint16_t port = atoi(case_setting("SERVER_PORT"));
 	struct rdma_cm_id *id =
 		cm_client(RDMA_PS_TCP, NULL, address_of(case_setting("COMPAT_SERVER_ADDR"), port));
 
 	cm_create_qp(id);
-	OK(rdma_connect(id, NULL));
 	return id;
 }
 
@@ -65,16 +64,16 @@ static void await_a_loss(void)
 
 CASE(connections_across_a_partition)
 {
-	struct rdma_cm_id *cut_off = start_connecting();
+	struct rdma_cm_id *cut_off = new_client(), *patient = new_client(), *impatient = new_client();
 
+	OK(rdma_connect(cut_off, NULL));
 	cm_expect(cut_off, RDMA_CM_EVENT_ESTABLISHED);
 	LOSE("100%");
-
-	struct rdma_cm_id *patient = start_connecting();
-
+	OK(rdma_connect(patient, NULL));
 	await_a_loss();
 	/* None of these waits for the peer. */
-	cm_free_id(start_connecting());
+	OK(rdma_connect(impatient, NULL));
+	cm_free_id(impatient);
 	OK(rdma_disconnect(cut_off));
 	cm_free_id(cut_off);
 	cm_expect_nothing(patient);

@@ -32,7 +32,7 @@ void address_change_port(void)
 
 const char *address_service(void)
 {
-	static char text[8];
+	static _Thread_local char text[8];
 
 	snprintf(text, sizeof(text), "%u", address_port());
 	return text;

@@ -3,17 +3,34 @@
 #include <glob.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/mount.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "case.h"
-#include "machine.h"
+
+#define NODES "/dev/infiniband"
+#define COPIES "/run/infiniband"
 
 enum { NOBODY = 65534 };
 
 void container_enter(void)
 {
-	machine_run("cp -a /dev/infiniband /run && chown -R nobody /run/infiniband && "
-		    "mount --bind /run/infiniband /dev/infiniband");
+	struct stat status;
+	glob_t nodes;
+
+	case_setting("COMPAT_DISPOSABLE");
+	CHECK_EQ(glob(NODES "/*", 0, NULL, &nodes), 0);
+	CHECK(!mkdir(COPIES, 0755) && !chown(COPIES, NOBODY, NOBODY));
+	for (size_t i = 0; i < nodes.gl_pathc; i++) {
+		char copy[64];
+
+		snprintf(copy, sizeof(copy), COPIES "/%s", basename(nodes.gl_pathv[i]));
+		CHECK(!stat(nodes.gl_pathv[i], &status) && !mknod(copy, status.st_mode, status.st_rdev) &&
+		      !chown(copy, NOBODY, NOBODY));
+	}
+	globfree(&nodes);
+	CHECK_EQ(mount(COPIES, NODES, NULL, MS_BIND, NULL), 0);
 	CHECK_EQ(setgid(NOBODY), 0);
 	CHECK_EQ(setuid(NOBODY), 0);
 }

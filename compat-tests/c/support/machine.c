@@ -1,6 +1,9 @@
 #include "machine.h"
 
-#include <stdlib.h>
+#include <spawn.h>
+#include <string.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
 #include "case.h"
 
@@ -8,10 +11,23 @@
 	"address add " SPARE_SERVER_ADDR "/24 dev " SPARE_NETDEV "\n" \
 	"address add " SPARE_CLIENT_ADDR "/24 dev " SPARE_NETDEV "\n"
 
+enum { MAX_VARIABLES = 64 };
+
 void machine_run(const char *command)
 {
+	char *arguments[] = { "sh", "-c", (char *)command, NULL }, *variables[MAX_VARIABLES + 1] = { 0 };
+	int count = 0, status;
+	pid_t shell;
+
 	case_setting("COMPAT_DISPOSABLE");
-	if (system(command))
+	/* The tools need neither the library nor its witness, which double the cost of each. */
+	for (char **variable = environ; *variable; variable++) {
+		CHECK(count < MAX_VARIABLES);
+		if (strncmp(*variable, "LD_", strlen("LD_")))
+			variables[count++] = *variable;
+	}
+	CHECK_EQ(posix_spawn(&shell, "/bin/sh", NULL, NULL, arguments, variables), 0);
+	if (TEMP_FAILURE_RETRY(waitpid(shell, &status, 0)) != shell || status)
 		FAIL("%s", command);
 }
 

@@ -15,6 +15,8 @@ const RUN: &[Row] = &[
         &["run", "doctor", "--sockets", "--log <LEVEL>", "Examples", "HOST[:PORT]", "status 0"]),
     ("from_a_build_tree", r#""$RDMACM" run -- sh -c 'grep -q release/librdmacm.so /proc/$$/maps && exit 42'"#,
         &["status 42"]),
+    ("with_sockets", r#""$RDMACM" run --sockets grep -o 'release/librspreload.so' /proc/self/maps"#,
+        &["librspreload.so", "status 0"]),
     ("installed", r#"install_copy "$PWD/p"; cp /lib/*/libm.so.6 p/lib/rsocket/librspreload.so
         LD_PRELOAD=libdl.so.2 "$RDMACM" run --sockets --log INFO printenv LD_PRELOAD RDMACM_LOG"#,
         &["libdl.so.2:/", "/p/lib/librdmacm.so.1:/", "/p/lib/rsocket/librspreload.so\nINFO\n", "status 0"]),
@@ -38,6 +40,10 @@ const RUN: &[Row] = &[
 const DOCTOR: &[Row] = &[
     ("run_gives_a_program_our_library", r#""$RDMACM" run --log warn -- rdma_client -s 192.0.2.1"#,
         &["nothing listens on that address and RDMA port"]),
+    ("run_carries_sockets_over_rdma", r#"relay() { "$RDMACM" run --sockets --log info socat -t 60 "$@"; }
+        relay TCP4-LISTEN:7471,reuseaddr PIPE 2>/dev/null & await 'ss -Hltn | grep -q :7471'
+        relay - TCP4:192.0.2.1:7471 <<<"there and back""#,
+        &["to 192.0.2.1:", " on rxe0/1: connected", "there and back", "status 0"]),
     ("healthy", "doctor", &[
         "ok    installed      programs load /usr/lib/", "rdma-core's", "ok    locked memory  unlimited",
         "ok    module", "ok    device node", "ok    permissions", "ok    devices        rxe0\n",
@@ -57,10 +63,10 @@ const DOCTOR: &[Row] = &[
         &["FAIL  device node", "FAIL  devices", "its node is missing", "status 1"]),
     ("no_provider", "mount -t tmpfs none /etc/libibverbs.d; doctor",
         &["FAIL  devices", "install its provider", "status 1"]),
-    ("no_permission", "own_nodes; doctor_as_nobody 'chmod 600 /dev/infiniband/*'",
+    ("no_permission", "admit_nobody; chmod 600 /dev/infiniband/*; doctor_as_nobody",
         &["FAIL  permissions", "0666", "FAIL  devices        cannot open rxe0", "0666", "status 1"]),
-    ("locked_memory", r#"own_nodes; doctor_as_nobody 'ulimit -l 65536'
-        doctor_as_nobody 'ulimit -l 8192'; echo "exit $?"; ulimit -l 64; doctor; doctor_as_nobody :"#,
+    ("locked_memory", r#"admit_nobody; ulimit -l 65536; doctor_as_nobody
+        ulimit -l 8192; doctor_as_nobody; echo "exit $?"; ulimit -l 64; doctor; doctor_as_nobody"#,
         &["ok    locked memory  64 MiB", "warn  locked memory  only 8192 KiB", "exit 0", "CAP_IPC_LOCK",
             "FAIL  locked memory  only 64 KiB", "ulimit -l", "status 1"]),
     ("a_host", "doctor 192.0.2.2 && doctor 2001:db8::2",
@@ -79,7 +85,7 @@ const DOCTOR: &[Row] = &[
 #[rustfmt::skip]
 const DOCTOR_ON_A_WRECK: &[Row] = &[
     ("no_device", "rdma link delete rxe0; doctor", &["FAIL  devices        there is no RDMA device", "Soft-RoCE", "status 1"]),
-    ("one_device_of_two", r#"add_spare up; own_nodes; doctor_as_nobody 'chmod 0 /dev/infiniband/uverbs1'
+    ("one_device_of_two", r#"add_spare up; admit_nobody; chmod 0 /dev/infiniband/uverbs1; doctor_as_nobody
         rm /dev/infiniband/uverbs1; doctor"#,
         &["ok    devices        rxe0\nwarn  devices        cannot open spare", "warn  devices        libibverbs does not list spare", "status 0"]),
     ("down_ports", r#"add_spare down; doctor; echo "exit $?"; ip link set eth0 carrier off

@@ -61,6 +61,7 @@ pub const SUITES: &[Suite] = &[
     Suite { name: "differential::ibacm_routes", private_mounts: true, ..COMPARED },
     Suite { name: "differential::user_events", machines: &[Kind::Main, Kind::Latest], ..COMPARED },
     Suite { name: "double", machines: &[Kind::Host], ..COMPARED },
+    Suite { name: "double::explanations", machines: &[Kind::Host], ..DEFAULT },
     Suite { name: "double::old_kernels", machines: &[Kind::Host], ..DEFAULT },
     Suite {
         name: "explain::connections::nothing_listens",

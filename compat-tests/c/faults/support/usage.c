@@ -3,6 +3,7 @@
 #include <dirent.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "../preload/shortage.h"
@@ -31,10 +32,11 @@ static long count_kernel_objects(void)
 	if (!getenv("COMPAT_DISPOSABLE"))
 		return 0;
 	unsetenv("LD_PRELOAD");
+	unsetenv("LD_AUDIT");
 	summary = popen("exec rdma resource show", "r");
 	CHECK(summary);
 	while (fscanf(summary, "%63s", word) == 1)
-		count += atol(word);
+		count += strchr(word, ':') ? 0 : atol(word);
 	CHECK_EQ(pclose(summary), 0);
 	return count;
 }

@@ -1,17 +1,22 @@
-//! Ids: their state, and their life from creation through migration to destruction.
+//! Ids: their state, their creation, and finding one by its address.
+
+mod ending;
+mod migration;
+
+pub use ending::Tentative;
+pub(super) use ending::reached;
 
 use std::fmt;
 use std::ops::{Deref, DerefMut};
 use std::os::fd::RawFd;
-use std::time::{Duration, Instant};
 
 use super::addrinfo::Lookup;
 use super::channel::{self, Channel};
 use super::device::Device;
+use super::explain;
 use super::kernel::{KernelId, MAX_PATHS};
 use super::multicast::Group;
 use super::synchronous::Step;
-use super::{explain, mailbox};
 use crate::abi::cma::*;
 use crate::abi::sa::ibv_sa_path_rec;
 use crate::abi::ucma::ucma_abi_ece;
@@ -19,14 +24,11 @@ use crate::abi::verbs::{IBV_QPT_RC, IBV_QPT_UD, ibv_qp, ibv_qp_init_attr, ibv_qp
 use crate::abi::{Errno, Result};
 use crate::proto::address::Address;
 use crate::sys::fork::{self, PerProcess};
-use crate::sys::heap::{self, Shared};
-use crate::sys::log::{self, Level, debug};
+use crate::sys::heap::Shared;
+use crate::sys::log::debug;
 use crate::sys::memory::{Cookie, Exposed, Handle};
 use crate::sys::sync::{Guard, Mutex, Notifier};
 use crate::sys::table::Table;
-
-/// How long a wait for acknowledgements lasts before the log says what it waits for.
-const SUSPICIOUS_WAIT: Duration = Duration::from_secs(3);
 
 /// Every live id, by the uid of its events, and again by the uid of each of its multicast groups.
 /// No id's lock is taken under this one.
@@ -104,11 +106,6 @@ pub(super) struct Locked<'a> {
 /// The QP type that a port space implies.
 pub fn usual_qp_type(ps: rdma_port_space) -> ibv_qp_type {
     if matches!(ps, RDMA_PS_UDP | RDMA_PS_IPOIB) { IBV_QPT_UD } else { IBV_QPT_RC }
-}
-
-/// Whether `count` has reached `target`, in counters that wrap.
-pub(super) fn reached(count: u32, target: u32) -> bool {
-    count.wrapping_sub(target).cast_signed() >= 0
 }
 
 impl Id {
@@ -195,65 +192,6 @@ impl Id {
     pub(super) fn lock(&self) -> Locked<'_> {
         Locked { id: self, state: self.state.lock() }
     }
-
-    /// Waits until the program has acknowledged every event of this id.
-    pub fn destroy(&self) -> Result<()> {
-        self.abandon()?;
-        self.wait_for_acks("rdma_destroy_id", |state| state.released);
-        Ok(())
-    }
-
-    /// Destroys the id without waiting. It is freed when its last event is acknowledged.
-    pub fn abandon(&self) -> Result<()> {
-        {
-            let mut locked = self.lock();
-            let reported = locked.kernel()?.destroy()?;
-            locked.dismiss_herald();
-            locked.retire(reported);
-        }
-        self.ack_kept_event();
-        Ok(())
-    }
-
-    /// Moves the id to `channel`, or makes it synchronous, once its events are acknowledged.
-    pub fn migrate(&self, channel: Option<Handle<rdma_event_channel>>) -> Result<()> {
-        let (was_synchronous, reported) = {
-            let mut locked = self.lock();
-            (locked.synchronous, locked.move_to(channel)?)
-        };
-        if was_synchronous {
-            self.ack_kept_event();
-        }
-        self.wait_for_acks("rdma_migrate_id", |state| reached(state.acknowledged, reported));
-        Ok(())
-    }
-
-    /// Counts one event as acknowledged; `uid` is the one that it carried.
-    pub(super) fn acknowledge(&self, uid: u64) {
-        let mut locked = self.lock();
-        locked.acknowledged = locked.acknowledged.wrapping_add(1);
-        locked.acknowledge_group(uid);
-        locked.release_if_done();
-        drop(locked);
-        self.acknowledged.notify();
-    }
-
-    /// A cancellation point. Signals do not end the wait.
-    pub(super) fn wait_for_acks(&self, call: &str, done: impl Fn(&State) -> bool) {
-        let mut complain_at = log::enabled(Level::Warn).then(|| Instant::now() + SUSPICIOUS_WAIT);
-        loop {
-            let locked = self.lock();
-            if done(&locked) {
-                return;
-            }
-            let ticket = self.acknowledged.listen();
-            drop(locked);
-            if self.acknowledged.wait(ticket, complain_at) == Err(Errno::ETIMEDOUT) {
-                mailbox::explain_unacknowledged(self, call);
-                complain_at = None;
-            }
-        }
-    }
 }
 
 impl Locked<'_> {
@@ -280,61 +218,6 @@ impl Locked<'_> {
 
     pub fn link_layer(&self) -> Option<u8> {
         self.device.as_ref()?.link_layer(self.id.public.port_num().get())
-    }
-
-    /// Returns how many events the id has reported.
-    pub fn move_to(&mut self, channel: Option<Handle<rdma_event_channel>>) -> Result<u32> {
-        let slot = self.id.public.channel();
-        // Its own channel is about to be closed, so it cannot move there.
-        if self.synchronous && (channel.is_none() || channel == slot.get()) {
-            return Err(Errno::EINVAL);
-        }
-        let own_channel = channel.is_none().then(channel::open).transpose()?;
-        let target = channel.or(own_channel.as_ref().map(Channel::handle)).ok_or(Errno::EINVAL)?;
-        let kernel = self.kernel()?;
-        if self.phase == Phase::Listening && !self.former_channels.contains(&kernel.channel) {
-            heap::push(&mut self.former_channels, kernel.channel)?;
-        }
-        let reported = kernel.migrate(target.fd())?;
-        if let Some(herald) = &mut self.herald
-            && herald.migrate(target.fd()).is_ok()
-        {
-            herald.channel = target.fd();
-        }
-
-        if self.synchronous {
-            slot.take();
-        }
-        slot.set(Some(target));
-        self.synchronous = own_channel.map(Channel::release).is_some();
-        self.awaited = None;
-        Ok(reported)
-    }
-
-    /// Makes up for the acknowledgement of an event that the kernel did not count for this id.
-    pub fn expect_uncounted_ack(&mut self) {
-        self.acknowledged = self.acknowledged.wrapping_sub(1);
-    }
-
-    /// Records that the kernel's id is gone, having reported this many events.
-    pub fn retire(&mut self, reported: u32) {
-        self.final_count = Some(reported);
-        self.release_if_done();
-    }
-
-    fn release_if_done(&mut self) {
-        if self.released || !self.final_count.is_some_and(|all| reached(self.acknowledged, all)) {
-            return;
-        }
-        self.released = true;
-        if self.synchronous {
-            self.id.public.channel().take();
-        }
-        if let Ok(mut ids) = IDS.lock() {
-            for uid in self.groups.iter().map(|group| group.uid).chain([self.id.uid()]) {
-                ids.remove(uid);
-            }
-        }
     }
 }
 
@@ -364,36 +247,5 @@ impl fmt::Display for Id {
         let device = self.public.verbs().get().and_then(|context| context.view().device().get());
         let port = self.public.port_num().get();
         device.iter().try_for_each(|device| write!(out, " on {}/{port}", device.name()))
-    }
-}
-
-/// Destroys an id that is dropped before [`Self::keep`], as when its thread is cancelled.
-pub struct Tentative(Shared<Id>, bool);
-
-impl Tentative {
-    pub fn new(id: Shared<Id>) -> Self {
-        Self(id, false)
-    }
-
-    pub fn keep(&mut self) -> Shared<Id> {
-        self.1 = true;
-        self.0.clone()
-    }
-}
-
-impl Deref for Tentative {
-    type Target = Id;
-
-    fn deref(&self) -> &Id {
-        &self.0
-    }
-}
-
-impl Drop for Tentative {
-    fn drop(&mut self) {
-        if !self.1 {
-            self.destroy_qp();
-            let _ = self.abandon();
-        }
     }
 }

@@ -3,11 +3,11 @@
 use std::fmt;
 use std::net::IpAddr;
 
-use super::channel;
-use super::kernel::KernelId;
 use crate::abi::Result;
 use crate::abi::cma::RDMA_PS_TCP;
 use crate::abi::verbs::IBV_QPT_RC;
+use crate::cm::channel;
+use crate::cm::kernel::KernelId;
 use crate::proto::address::Address;
 use crate::sys::log::Text;
 use crate::sys::net;
