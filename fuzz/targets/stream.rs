@@ -23,8 +23,9 @@ libfuzzer_sys::fuzz_target!(|input: ([u8; 40], Vec<(u8, u32, u64, u32)>)| {
         match action % 8 {
             0 => assert_within_ring(machine.accept(word as usize)),
             1 => machine.consume(word as usize),
-            2 => unfinished.pop_front().map_or((), |bytes| machine.finished(bytes)),
+            2 => unfinished.pop_front().map_or((), |receipt| machine.finished(receipt)),
             3 => machine.end(Ending::Shutdown),
+            4 => machine.saves_completions ^= true,
             _ if machine.receive(word, |_| Extent { address, key: 0, length }).is_err() => return,
             _ => {}
         }
@@ -33,7 +34,7 @@ libfuzzer_sys::fuzz_target!(|input: ([u8; 40], Vec<(u8, u32, u64, u32)>)| {
                 assert_within_ring(span);
                 assert!(span.length > 0 && span.length == work.target.length as usize);
             }
-            unfinished.push_back(work.ring_bytes());
+            unfinished.extend(work.receipt);
         }
         assert_within_ring(machine.unread(word as usize));
         assert!(machine.unread_count() <= RING as usize && machine.iomaps_seen() <= 2);

@@ -1,11 +1,8 @@
-//! The program's buffers in a send or a receive, and the pages that an adapter shares with us.
+//! The program's buffers in a send or a receive.
 //!
-//! Neither is ever borrowed as a slice: another thread or a peer may write them at any time.
+//! They are never borrowed as a slice: another thread may write them at any time.
 
-use std::ffi::c_void;
 use std::ptr;
-
-use zerocopy::{FromBytes, IntoBytes};
 
 use crate::abi::{Errno, Result};
 
@@ -44,7 +41,11 @@ impl<'a> Cursor<'a> {
 
     /// Moves over up to `count` bytes, showing `visit` each piece and how far into them it is.
     #[inline]
-    fn advance(&mut self, count: usize, mut visit: impl FnMut(*mut u8, usize, usize)) -> usize {
+    pub(super) fn advance(
+        &mut self,
+        count: usize,
+        mut visit: impl FnMut(*mut u8, usize, usize),
+    ) -> usize {
         let (count, mut done) = (count.min(self.remaining), 0);
         while done < count {
             if self.current.iov_len == 0 {
@@ -80,86 +81,5 @@ impl<'a> Cursor<'a> {
         let (start, count) = (bytes.as_mut_ptr(), bytes.len());
         // SAFETY: by `new`, and the piece lies within `bytes`.
         self.advance(count, |from, at, length| unsafe { ptr::copy(from, start.add(at), length) })
-    }
-}
-
-/// Zeroed pages that a forked child does not get. Accesses beyond them do nothing.
-pub struct Pages {
-    start: *mut c_void,
-    length: usize,
-}
-
-// SAFETY: the pages belong to no thread.
-unsafe impl Send for Pages {}
-
-impl Pages {
-    pub fn new(length: usize) -> Result<Self> {
-        let (protection, flags) =
-            (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS);
-        // SAFETY: a new anonymous mapping touches nothing else.
-        unsafe {
-            let start = libc::mmap(ptr::null_mut(), length, protection, flags, -1, 0);
-            if start == libc::MAP_FAILED {
-                // EAGAIN here means the locked-memory limit, not "try again".
-                return Err(Errno::ENOMEM);
-            }
-            // Else a fork would copy them, or on older kernels move them from under the adapter.
-            libc::madvise(start, length, libc::MADV_DONTFORK);
-            Ok(Self { start, length })
-        }
-    }
-
-    pub fn address(&self) -> usize {
-        self.start.expose_provenance()
-    }
-
-    pub fn length(&self) -> usize {
-        self.length
-    }
-
-    fn at(&self, offset: usize, length: usize) -> Option<*mut u8> {
-        (offset.checked_add(length)? <= self.length)
-            .then(|| self.start.cast::<u8>().wrapping_add(offset))
-    }
-
-    pub fn load<T: FromBytes + IntoBytes>(&self, offset: usize) -> T {
-        let mut value = T::new_zeroed();
-        self.read(offset, value.as_mut_bytes());
-        value
-    }
-
-    pub fn read(&self, offset: usize, bytes: &mut [u8]) {
-        if let Some(from) = self.at(offset, bytes.len()) {
-            // SAFETY: the range lies within the pages.
-            unsafe { ptr::copy(from, bytes.as_mut_ptr(), bytes.len()) }
-        }
-    }
-
-    pub fn write(&self, offset: usize, bytes: &[u8]) {
-        if let Some(to) = self.at(offset, bytes.len()) {
-            // SAFETY: the range lies within the pages.
-            unsafe { ptr::copy(bytes.as_ptr(), to, bytes.len()) }
-        }
-    }
-
-    /// Copies up to `length` bytes to the program, and returns how many.
-    pub fn copy_out(&self, offset: usize, length: usize, cursor: &mut Cursor<'_>) -> usize {
-        let Some(from) = self.at(offset, length) else { return 0 };
-        // SAFETY: the piece lies within the pages, and within the program's buffer.
-        cursor.advance(length, |to, at, length| unsafe { ptr::copy(from.add(at), to, length) })
-    }
-
-    /// Copies up to `length` bytes from the program, and returns how many.
-    pub fn copy_in(&self, offset: usize, length: usize, cursor: &mut Cursor<'_>) -> usize {
-        let Some(to) = self.at(offset, length) else { return 0 };
-        // SAFETY: the piece lies within the pages, and within the program's buffer.
-        cursor.advance(length, |from, at, length| unsafe { ptr::copy(from, to.add(at), length) })
-    }
-}
-
-impl Drop for Pages {
-    fn drop(&mut self) {
-        // SAFETY: the mapping is ours.
-        unsafe { libc::munmap(self.start, self.length) };
     }
 }

@@ -8,6 +8,7 @@ pub mod heap;
 pub mod log;
 pub mod memory;
 pub mod net;
+pub mod pages;
 pub mod poll;
 pub mod settings;
 pub mod sync;

@@ -57,7 +57,7 @@ unsafe extern "C" {
 macro_rules! destructors {
     ($($object:ty => $destroy:ident,)+) => {$(
         unsafe extern "C" {
-            fn $destroy(object: *mut $object) -> c_int;
+            pub fn $destroy(object: *mut $object) -> c_int;
         }
 
         impl Resource for $object {

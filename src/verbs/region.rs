@@ -5,13 +5,13 @@ use std::marker::PhantomData;
 use std::ops::Deref;
 use std::ptr;
 
-use super::bindings::ibv_reg_mr;
+use super::bindings::{ibv_dereg_mr, ibv_reg_mr};
 use super::created;
 use crate::abi::verbs::*;
 use crate::abi::{Errno, Result};
 use crate::proto::stream::wire::Extent;
-use crate::sys::buffers::Pages;
 use crate::sys::memory::{Handle, Owned};
+use crate::sys::pages::Pages;
 
 /// # Safety
 /// The range may be overwritten for as long as the result lives.
@@ -33,8 +33,7 @@ unsafe fn register(
 
 /// Pages of ours that an adapter can reach.
 pub struct Region {
-    // Declared first, to be deregistered before the pages go.
-    mr: Owned<ibv_mr>,
+    mr: Handle<ibv_mr>,
     pages: Pages,
 }
 
@@ -43,26 +42,36 @@ pub struct Region {
 pub struct Local<'a>(pub(super) ibv_sge, PhantomData<&'a Region>);
 
 impl Region {
-    /// The pages are fresh, so no peer ever sees what another wrote.
+    /// Pages that a peer writes start clear: it could claim bytes that it never wrote.
     pub fn new(pd: Handle<ibv_pd>, length: usize, peer_writes: bool) -> Result<Self> {
-        let pages = Pages::new(length)?;
+        let pages = if peer_writes { Pages::zeroed(length) } else { Pages::any(length) }?;
         // SAFETY: the pages are only ever copied from, and outlive the registration.
-        Ok(Self { mr: unsafe { register(pd, pages.address(), length, peer_writes) }?, pages })
+        let mr = unsafe { register(pd, pages.address(), length, peer_writes) }?;
+        Ok(Self { mr: mr.release(), pages })
     }
 
     /// Cut to what lies within the region.
     pub fn local(&self, offset: usize, length: usize) -> Local<'_> {
         let offset = offset.min(self.length());
         let length = length.min(self.length() - offset) as u32;
-        let lkey = self.mr.handle().view().lkey().get();
+        let lkey = self.mr.view().lkey().get();
         Local(ibv_sge { addr: (self.address() + offset) as u64, length, lkey }, PhantomData)
     }
 
     pub fn remote(&self, offset: usize, length: u32) -> Extent {
         Extent {
             address: (self.address() + offset) as u64,
-            key: self.mr.handle().view().rkey().get(),
+            key: self.mr.view().rkey().get(),
             length,
+        }
+    }
+}
+
+impl Drop for Region {
+    fn drop(&mut self) {
+        // SAFETY: the registration is ours alone.
+        if unsafe { ibv_dereg_mr(self.mr.as_ptr()) } == 0 {
+            self.pages.give_back();
         }
     }
 }

@@ -106,11 +106,12 @@ pub struct Request<'a> {
 }
 
 impl Handle<ibv_qp> {
-    /// Posts the requests with one doorbell. Only the last has a completion, unless one fails.
+    /// Posts the requests with one doorbell. The last has a completion if there is an `id`.
+    /// So does any that fails.
     #[inline]
     pub fn post<const N: usize>(
         self,
-        id: u64,
+        id: Option<u64>,
         inline_limit: u32,
         requests: [Request<'_>; N],
     ) -> Result<()> {
@@ -118,8 +119,8 @@ impl Handle<ibv_qp> {
         let mut list = [ibv_send_wr::new_zeroed(); N];
         let mut next = ptr::null_mut::<ibv_send_wr>();
         for ((wr, request), piece) in list.iter_mut().zip(requests).zip(&mut pieces).rev() {
-            (wr.wr_id, wr.next) = (id, next);
-            wr.send_flags = if next.is_null() { IBV_SEND_SIGNALED } else { 0 };
+            (wr.wr_id, wr.next) = (id.unwrap_or(0), next);
+            wr.send_flags = if next.is_null() && id.is_some() { IBV_SEND_SIGNALED } else { 0 };
             if let Some(piece) = piece {
                 wr.send_flags |= if piece.length <= inline_limit { IBV_SEND_INLINE } else { 0 };
                 (wr.sg_list, wr.num_sge) = (piece, 1);

@@ -4,10 +4,14 @@
 //! A byte is accepted only when the peer has room and credit for it. So whatever was accepted
 //! can be delivered without any help from the peer's program.
 
+mod flight;
 #[cfg(test)]
 mod tests;
 pub mod wire;
 
+pub use flight::Receipt;
+
+use flight::Flight;
 use wire::{Ending, Extent, Hello, IOMAP_SIZE, Iomap, Message, OFFER_SIZE, OFFER_SLOTS, Violation};
 
 /// The most that either ring can hold: a message's length has 29 bits.
@@ -37,32 +41,34 @@ pub enum Payload {
     Iomap(Iomap),
 }
 
-/// A write, a message, or a write and then its message. Each ends in one [`Machine::finished`].
+/// A write, a message, or a write and then its message.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Work {
     pub payload: Payload,
     pub target: Extent,
     pub message: Option<Message>,
+    /// For [`Machine::finished`]. Without one, the work is to have no completion.
+    pub receipt: Option<Receipt>,
 }
 
 impl Work {
-    fn message(message: Message) -> Self {
-        Self { payload: Payload::None, target: Extent::default(), message: Some(message) }
+    fn new(payload: Payload, target: Extent, message: Option<Message>) -> Self {
+        Self { payload, target, message, receipt: None }
     }
 
-    /// The bytes of the send ring that it holds until it finishes.
-    pub fn ring_bytes(&self) -> u32 {
-        if let Payload::Ring(span) = self.payload { span.length as u32 } else { 0 }
+    fn bare(message: Option<Message>) -> Self {
+        Self::new(Payload::None, Extent::default(), message)
     }
 }
 
 pub struct Machine {
     own: Hello,
     peer: Hello,
-    /// How much work may be unfinished at once, and how much is.
-    work_limit: u32,
-    unfinished: u32,
-    unfinished_writes: u32,
+    flight: Flight,
+    /// Whether an answer may go without a completion. Delivery is then learnt only later.
+    pub saves_completions: bool,
+    /// Data has arrived since we last wrote some.
+    is_answering: bool,
 
     // Positions in the send ring, counted from the start of the stream.
     send_ring: u32,
@@ -95,9 +101,9 @@ impl Machine {
         Self {
             own,
             peer,
-            work_limit,
-            unfinished: 0,
-            unfinished_writes: 0,
+            flight: Flight::new(work_limit, send_ring.saturating_sub(WRITABLE_ROOM) / 4),
+            saves_completions: false,
+            is_answering: false,
             send_ring,
             accepted: 0,
             posted: 0,
@@ -205,7 +211,7 @@ impl Machine {
 
     /// Whether all that was accepted, and the ending if there is one, has been delivered.
     pub fn is_drained(&self) -> bool {
-        self.unfinished == 0 && self.waiting() == 0 && self.ending == self.ending_sent
+        self.flight.is_empty() && self.waiting() == 0 && self.ending == self.ending_sent
     }
 
     /// Takes in a message. `take_offer` copies a slot of our table out and clears it.
@@ -223,6 +229,7 @@ impl Machine {
             }
             Message::Data(length) => {
                 self.arrived += u64::from(length);
+                self.is_answering = true;
                 self.messages_received = self.messages_received.wrapping_add(1);
             }
             Message::Grant(limit) => {
@@ -256,17 +263,14 @@ impl Machine {
     }
 
     /// Work finishes in the order in which it was given out.
-    pub fn finished(&mut self, ring_bytes: u32) {
-        self.unfinished = self.unfinished.saturating_sub(1);
-        self.unfinished_writes = self.unfinished_writes.saturating_sub((ring_bytes > 0).into());
-        self.delivered = (self.delivered + u64::from(ring_bytes)).min(self.posted);
+    pub fn finished(&mut self, receipt: Receipt) {
+        self.flight.finish(receipt);
+        self.delivered = (self.delivered + u64::from(receipt.ring_bytes)).min(self.posted);
     }
 
     /// Whether a small send would now wait to be merged with later ones.
-    pub fn is_merging(&self) -> bool {
-        self.unfinished_writes >= MERGE_AFTER
-            && self.waiting() < MERGE_UP_TO
-            && self.ending.is_none()
+    fn is_merging(&self) -> bool {
+        self.flight.writes() >= MERGE_AFTER && self.waiting() < MERGE_UP_TO && self.ending.is_none()
     }
 
     /// The next work to post. With `flush`, no bytes are kept back for merging.
@@ -274,19 +278,23 @@ impl Machine {
         if !self.can_start() || self.peer_ending > Some(Ending::Shutdown) {
             return None;
         }
-        let work = self.grant().or_else(|| self.data(flush)).or_else(|| self.farewell())?;
-        Some(self.started(work))
+        match self.grant().or_else(|| self.data(flush)).or_else(|| self.farewell()) {
+            Some(work) => Some(self.started(work)),
+            None if self.flight.has_silent() && !self.saves_completions => self.probe(),
+            None => None,
+        }
     }
 
     pub fn can_start(&self) -> bool {
-        self.unfinished < self.work_limit
+        self.flight.has_room()
     }
 
     fn started(&mut self, work: Work) -> Work {
-        self.unfinished += 1;
-        self.unfinished_writes += u32::from(work.ring_bytes() > 0);
-        self.posted += u64::from(work.ring_bytes());
-        work
+        let ring_bytes =
+            if let Payload::Ring(span) = work.payload { span.length as u32 } else { 0 };
+        self.posted += u64::from(ring_bytes);
+        let is_answer = ring_bytes > 0 && std::mem::take(&mut self.is_answering);
+        Work { receipt: self.flight.start(ring_bytes, is_answer && self.saves_completions), ..work }
     }
 
     /// Credits come back as messages arrive, not as they are read: we keep no queue of them.
@@ -300,7 +308,7 @@ impl Machine {
         }
         self.messages_at_last_grant = self.messages_received;
         let mut work =
-            Work::message(Message::Grant(self.messages_received.wrapping_add(self.own.credits)));
+            Work::bare(Some(Message::Grant(self.messages_received.wrapping_add(self.own.credits))));
         if has_free_half {
             let offer = ring.part(self.offered % u64::from(ring.length), half);
             work.payload = Payload::Offer(if self.swaps() { offer.swapped() } else { offer });
@@ -324,24 +332,19 @@ impl Machine {
         let rest = offer.part(length.into(), offer.length - length);
         self.offers = if rest.length == 0 { [later, Extent::default()] } else { [rest, later] };
         self.messages_sent = self.messages_sent.wrapping_add(1);
-        Some(Work {
-            payload: Payload::Ring(span),
-            target: offer.part(0, length),
-            message: Some(Message::Data(length)),
-        })
+        Some(Work::new(Payload::Ring(span), offer.part(0, length), Some(Message::Data(length))))
     }
 
     fn farewell(&mut self) -> Option<Work> {
         let ending =
             self.ending.filter(|_| self.waiting() == 0 && self.ending != self.ending_sent)?;
         self.ending_sent = Some(ending);
-        Some(Work::message(Message::End(ending)))
+        Some(Work::bare(Some(Message::End(ending))))
     }
 
     /// An empty write, which only the peer's adapter answers.
     pub fn probe(&mut self) -> Option<Work> {
-        let work = Work { payload: Payload::None, target: Extent::default(), message: None };
-        self.can_start().then(|| self.started(work))
+        self.can_start().then(|| self.started(Work::bare(None)))
     }
 
     /// Tells the peer what its `slot` now maps.
@@ -349,11 +352,11 @@ impl Machine {
         let swapped = Iomap { offset: map.offset.swap_bytes(), extent: map.extent.swapped() };
         let at = u64::from(self.peer.table.length) * OFFER_SIZE as u64
             + u64::from(slot) * IOMAP_SIZE as u64;
-        let work = Work {
-            payload: Payload::Iomap(if self.swaps() { swapped } else { map }),
-            target: self.peer.table.part(at, IOMAP_SIZE as u32),
-            message: Some(Message::Iomap(slot.into())),
-        };
+        let work = Work::new(
+            Payload::Iomap(if self.swaps() { swapped } else { map }),
+            self.peer.table.part(at, IOMAP_SIZE as u32),
+            Some(Message::Iomap(slot.into())),
+        );
         self.can_start().then(|| self.started(work))
     }
 
@@ -366,11 +369,7 @@ impl Machine {
         }
         let span = span_at(self.accepted, room, self.send_ring);
         self.accepted += span.length as u64;
-        let work = Work {
-            payload: Payload::Ring(span),
-            target: target.part(0, span.length as u32),
-            message: None,
-        };
+        let work = Work::new(Payload::Ring(span), target.part(0, span.length as u32), None);
         Some((span, self.started(work)))
     }
 }

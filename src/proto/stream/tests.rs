@@ -42,6 +42,9 @@ struct End {
     posted: VecDeque<Work>,
     written: VecDeque<Work>,
     announced: VecDeque<Work>,
+    /// Finished without a completion, so their places in the send queue are still taken.
+    unreported: usize,
+    work_limit: u32,
     inbox: VecDeque<u32>,
     sent: usize,
     read: usize,
@@ -61,6 +64,8 @@ impl End {
             posted: VecDeque::new(),
             written: VecDeque::new(),
             announced: VecDeque::new(),
+            unreported: 0,
+            work_limit: own.work_limit,
             inbox: VecDeque::new(),
             sent: 0,
             read: 0,
@@ -70,7 +75,7 @@ impl End {
     fn post(&mut self) {
         self.posted.extend(std::iter::from_fn(|| self.machine.next_work(false)));
         let unfinished = self.posted.len() + self.written.len() + self.announced.len();
-        assert!(unfinished <= self.machine.work_limit as usize);
+        assert!(unfinished + self.unreported <= self.work_limit as usize);
     }
 
     fn send(&mut self, wanted: usize) {
@@ -122,8 +127,11 @@ impl End {
     }
 
     fn finish(&mut self) {
-        if let Some(work) = self.announced.pop_front() {
-            self.machine.finished(work.ring_bytes());
+        let Some(work) = self.announced.pop_front() else { return };
+        self.unreported += 1;
+        if let Some(receipt) = work.receipt {
+            assert_eq!(receipt.works as usize, std::mem::take(&mut self.unreported));
+            self.machine.finished(receipt);
         }
     }
 
@@ -145,7 +153,8 @@ impl End {
             2 => self.write_to(peer),
             3 => self.announce_to(peer),
             4 => self.finish(),
-            _ => self.take_message(),
+            5 => self.take_message(),
+            _ => self.machine.saves_completions = !size.is_multiple_of(4),
         }
         self.post();
     }
@@ -167,7 +176,7 @@ impl End {
 }
 
 fn shape() -> impl Strategy<Value = Shape> {
-    (1..20_000_u32, 1..10_000_u32, 6..40_u16, 1..12_u32, any::<bool>()).prop_map(
+    (1..20_000_u32, 1..10_000_u32, 6..40_u16, 1..24_u32, any::<bool>()).prop_map(
         |(send_ring, half, credits, work_limit, big_endian)| Shape {
             send_ring,
             receive_ring: half * 2,
@@ -188,7 +197,7 @@ fn pair_after(shapes: (Shape, Shape), schedule: &[(bool, u8, usize)]) -> (End, E
 
 fn schedule() -> impl Strategy<Value = Vec<(bool, u8, usize)>> {
     prop::collection::vec(
-        (any::<bool>(), 0..6_u8, prop_oneof![1..16_usize, 1..9000_usize]),
+        (any::<bool>(), 0..7_u8, prop_oneof![1..16_usize, 1..9000_usize]),
         0..1500,
     )
 }
@@ -240,7 +249,7 @@ proptest! {
             prop_assert!(accepted.offset + accepted.length <= shape.send_ring as usize);
             machine.consume(value as usize);
             while let Some(work) = machine.next_work(true) {
-                machine.finished(work.ring_bytes());
+                machine.finished(work.receipt.unwrap());
             }
         }
     }
@@ -275,6 +284,26 @@ fn a_lone_send_leaves_at_once_and_a_burst_is_merged() {
     a.run_alone(&mut b);
     let lengths = [10, 10, 10, 10, 960];
     assert_eq!(b.inbox, lengths);
+}
+
+#[test]
+fn a_dialogue_has_few_completions_and_its_delivery_can_still_be_learnt() {
+    let (mut a, mut b) = pair_after((USUAL, USUAL), &[]);
+    a.machine.saves_completions = true;
+    let mut completions = 0;
+    for _ in 0..40 {
+        b.send(10);
+        b.run_alone(&mut a);
+        a.take_everything();
+        a.step(&mut b, 0, 10);
+        assert_eq!(a.posted.len(), 1, "an answer leaves at once");
+        completions += usize::from(a.posted[0].receipt.is_some());
+        a.run_alone(&mut b);
+    }
+    assert_eq!((completions, a.machine.undelivered()), (2, 80));
+    a.machine.saves_completions = false;
+    a.run_alone(&mut b);
+    assert!(a.machine.is_drained());
 }
 
 #[test]

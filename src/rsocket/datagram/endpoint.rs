@@ -128,7 +128,7 @@ impl Endpoint {
         self.slots.write(slot as usize * SLOT, packet);
         let data = Some(self.slots.local(slot as usize * SLOT, packet.len()));
         self.qp()?.post(
-            slot,
+            Some(slot),
             self.inline_limit,
             [Request { data, to: Destination::Datagram(to, qp) }],
         )?;

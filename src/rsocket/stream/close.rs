@@ -35,6 +35,7 @@ impl Socket {
     pub(in crate::rsocket) fn finish_sending(&self, deadline: Instant) {
         let Some(mut locked) = self.lock_until(deadline) else { return };
         if let Role::Connected(connection) = &mut locked.role {
+            connection.machine.saves_completions = false;
             connection.pump(true);
         }
         self.wait_while(locked, deadline, |it| {

@@ -137,8 +137,8 @@ impl Connection {
         }
         match self.link.interpret(completion) {
             _ if self.is_cut => {}
-            Completed::Work { ring_bytes } => {
-                self.machine.finished(ring_bytes);
+            Completed::Work(receipt) => {
+                self.machine.finished(receipt);
                 self.news |= OUT;
             }
             Completed::Message { word, slot } => {

@@ -86,6 +86,8 @@ impl Locked<'_> {
         let Some(connection) = self.connection() else { return };
         let changes = std::mem::replace(&mut connection.heat.is_hot, is_hot) != is_hot;
         connection.heat.is_used = is_hot;
+        // Cooling asks for what was saved, with an empty write. Not every iWARP device takes one.
+        connection.machine.saves_completions = is_hot && !connection.link.is_iwarp;
         if is_hot {
             connection.progress();
         } else {

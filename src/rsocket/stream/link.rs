@@ -10,7 +10,7 @@ use crate::abi::{Errno, Result};
 use crate::cm::explain;
 use crate::cm::id::{Id, Tentative};
 use crate::proto::stream::wire::{Extent, Hello, IOMAP_SIZE, Iomap, OFFER_SIZE, OFFER_SLOTS};
-use crate::proto::stream::{Payload, Work};
+use crate::proto::stream::{Payload, Receipt, Work};
 use crate::rsocket::options::Sizes;
 use crate::sys::memory::{Exposed, Handle, Owned};
 use crate::verbs::{Completions, Destination, Region, Request};
@@ -23,7 +23,7 @@ const SPARE_RECEIVES: u32 = 32;
 /// Each unfinished work has a note: room for a table entry, then for a message.
 const NOTE_SIZE: usize = 32;
 const WORD: usize = size_of::<u32>();
-/// In a completion's id, beside the receive's slot. Otherwise the id is a count of ring bytes.
+/// In a completion's id, beside the receive's slot. Otherwise the id is a receipt.
 const RECEIVE: u64 = 1 << 63;
 
 /// The members are dropped in this order, the QP first and its domain last.
@@ -48,9 +48,7 @@ pub struct Link {
 }
 
 pub enum Completed {
-    Work {
-        ring_bytes: u32,
-    },
+    Work(Receipt),
     /// The slot is to be posted again.
     Message {
         word: u32,
@@ -201,8 +199,8 @@ impl Link {
             Payload::Iomap(map) => noted(note, map.as_bytes()),
         };
 
-        let (qp, id, word) =
-            (self.qp()?, work.ring_bytes().into(), work.message.map(|it| it.encode()));
+        let id = work.receipt.map(|it| u64::from(it.works) << 32 | u64::from(it.ring_bytes));
+        let (qp, word) = (self.qp()?, work.message.map(|it| it.encode()));
         let Some(word) = word.filter(|_| self.is_iwarp) else {
             return qp.post(
                 id,
@@ -227,7 +225,10 @@ impl Link {
     pub fn interpret(&self, completion: &ibv_wc) -> Completed {
         let slot = completion.wr_id & !RECEIVE;
         if completion.wr_id & RECEIVE == 0 {
-            Completed::Work { ring_bytes: completion.wr_id as u32 }
+            Completed::Work(Receipt {
+                works: (completion.wr_id >> 32) as u32,
+                ring_bytes: completion.wr_id as u32,
+            })
         } else if completion.wc_flags & IBV_WC_WITH_IMM != 0 {
             Completed::Message { word: u32::from_be(completion.imm_data), slot }
         } else if self.is_iwarp && completion.byte_len as usize == WORD {

@@ -1,0 +1,132 @@
+//! The pages that an adapter shares with us.
+//!
+//! They are never borrowed as a slice: a peer may write them at any time.
+
+use std::ffi::c_void;
+use std::ptr;
+
+use zerocopy::{FromBytes, IntoBytes};
+
+use super::buffers::Cursor;
+use super::fork::PerProcess;
+use super::heap;
+use super::sync::Mutex;
+use crate::abi::{Errno, Result};
+
+/// Faulting pages in and freeing them is half of what a connection costs, so some are kept.
+static SPARES: PerProcess<Mutex<Vec<Pages>>> = PerProcess::new();
+const MAX_SPARES: usize = 8;
+const MAX_SPARE_LENGTH: usize = 512 * 1024;
+
+/// Pages that a forked child does not get. Accesses beyond them do nothing.
+pub struct Pages {
+    start: *mut c_void,
+    length: usize,
+}
+
+// SAFETY: the pages belong to no thread.
+unsafe impl Send for Pages {}
+
+impl Pages {
+    /// They may hold what an earlier user left.
+    pub fn any(length: usize) -> Result<Self> {
+        Self::spare(length).map_or_else(|| Self::map(length), Ok)
+    }
+
+    pub fn zeroed(length: usize) -> Result<Self> {
+        let Some(pages) = Self::spare(length) else { return Self::map(length) };
+        // SAFETY: the range is the mapping.
+        unsafe { pages.start.write_bytes(0, length) };
+        Ok(pages)
+    }
+
+    fn spare(length: usize) -> Option<Self> {
+        let mut spares = SPARES.existing()?.lock();
+        let at = spares.iter().rposition(|spare| spare.length == length)?;
+        Some(spares.remove(at))
+    }
+
+    /// Leaves `self` empty. No adapter may be able to reach the pages any more.
+    pub fn give_back(&mut self) {
+        let pages = std::mem::replace(self, Self { start: ptr::null_mut(), length: 0 });
+        if pages.length <= MAX_SPARE_LENGTH
+            && let Ok(mut spares) = SPARES.lock()
+        {
+            let oldest = (spares.len() == MAX_SPARES).then(|| spares.remove(0));
+            let _ = heap::push(&mut spares, pages);
+            drop((spares, oldest));
+        }
+    }
+
+    fn map(length: usize) -> Result<Self> {
+        let (protection, flags) =
+            (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS);
+        // SAFETY: a new anonymous mapping touches nothing else.
+        unsafe {
+            let start = libc::mmap(ptr::null_mut(), length, protection, flags, -1, 0);
+            if start == libc::MAP_FAILED {
+                // EAGAIN here means the locked-memory limit, not "try again".
+                return Err(Errno::ENOMEM);
+            }
+            // Else a fork would copy them, or on older kernels move them from under the adapter.
+            libc::madvise(start, length, libc::MADV_DONTFORK);
+            Ok(Self { start, length })
+        }
+    }
+
+    pub fn address(&self) -> usize {
+        self.start.expose_provenance()
+    }
+
+    pub fn length(&self) -> usize {
+        self.length
+    }
+
+    fn at(&self, offset: usize, length: usize) -> Option<*mut u8> {
+        (offset.checked_add(length)? <= self.length)
+            .then(|| self.start.cast::<u8>().wrapping_add(offset))
+    }
+
+    pub fn load<T: FromBytes + IntoBytes>(&self, offset: usize) -> T {
+        let mut value = T::new_zeroed();
+        self.read(offset, value.as_mut_bytes());
+        value
+    }
+
+    pub fn read(&self, offset: usize, bytes: &mut [u8]) {
+        if let Some(from) = self.at(offset, bytes.len()) {
+            // SAFETY: the range lies within the pages.
+            unsafe { ptr::copy(from, bytes.as_mut_ptr(), bytes.len()) }
+        }
+    }
+
+    pub fn write(&self, offset: usize, bytes: &[u8]) {
+        if let Some(to) = self.at(offset, bytes.len()) {
+            // SAFETY: the range lies within the pages.
+            unsafe { ptr::copy(bytes.as_ptr(), to, bytes.len()) }
+        }
+    }
+
+    /// Copies up to `length` bytes to the program, and returns how many.
+    pub fn copy_out(&self, offset: usize, length: usize, cursor: &mut Cursor<'_>) -> usize {
+        let Some(from) = self.at(offset, length) else { return 0 };
+        // SAFETY: the piece lies within the pages, and within the program's buffer.
+        cursor.advance(length, |to, at, length| unsafe { ptr::copy(from.add(at), to, length) })
+    }
+
+    /// Copies up to `length` bytes from the program, and returns how many.
+    pub fn copy_in(&self, offset: usize, length: usize, cursor: &mut Cursor<'_>) -> usize {
+        let Some(to) = self.at(offset, length) else { return 0 };
+        // SAFETY: the piece lies within the pages, and within the program's buffer.
+        cursor.advance(length, |from, at, length| unsafe { ptr::copy(from, to.add(at), length) })
+    }
+}
+
+impl Drop for Pages {
+    fn drop(&mut self) {
+        if self.length > 0 {
+            // SAFETY: the mapping is ours.
+            unsafe { libc::munmap(self.start, self.length) };
+        }
+    }
+}
