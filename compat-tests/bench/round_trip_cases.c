@@ -48,9 +48,9 @@ static void echo(void)
 
 	peer_meet();
 	busy = accept_from(listener);
-	for (int i = 0; i < idle_count; i++)
-		accept_from(idle_listener);
 	watch_busy();
+	for (int i = 0; i < idle_count; i++)
+		watch(accept_from(idle_listener));
 	peer_meet();
 	for (int i = 0; i < BATCHES * TRIPS_IN_BATCH; i++) {
 		receive_message(message);
@@ -108,7 +108,7 @@ CASE(blocking_round_trip)
 	report_trips();
 }
 
-/* Both ends wait in a poll set, and the client's also holds $SIZE idle connections. */
+/* Each end waits in a poll set, which also holds its ends of $SIZE idle connections. */
 CASE(polled_round_trip)
 {
 	polled = 1;

@@ -226,17 +226,14 @@ static void watch_system_calls(void)
 	CHECK(notifications >= 0);
 }
 
-CASE(a_call_that_need_not_sleep_makes_no_system_call)
+/* The slack is for credits, and for a lock that another thread happens to hold. */
+static bool transfers_without_system_calls(struct pair pair)
 {
 	enum { CALLS = 100, SLACK = CALLS / 10 };
-	struct pair pair = open_pair();
 	char buffer[CALLS];
 
-	CHECK(talks(pair.client, pair.server));
-	watch_system_calls();
+	doorbells = other_calls = 0;
 	counting = true;
-	CHECK(getppid() >= 0);
-	CHECK_EQ(other_calls, 1);
 	for (int i = 0; i < CALLS; i++)
 		CHECK_EQ(rsend(pair.client, "x", 1, 0), 1);
 	counting = false;
@@ -247,7 +244,21 @@ CASE(a_call_that_need_not_sleep_makes_no_system_call)
 	for (int i = 0; i < CALLS; i++)
 		CHECK_ERRNO(rrecv(pair.server, buffer, 1, MSG_DONTWAIT), EAGAIN);
 	counting = false;
-	printf("%d doorbells, %d other calls\n", doorbells, other_calls - 1);
-	/* The slack is for a lock that another thread happens to hold, and for credits. */
-	CHECK(other_calls <= SLACK && doorbells <= CALLS + SLACK);
+	printf("%d doorbells, %d other calls\n", doorbells, other_calls);
+	return other_calls <= SLACK && doorbells <= CALLS + SLACK;
+}
+
+CASE(a_call_that_need_not_sleep_makes_no_system_call)
+{
+	struct pair pair = open_pair();
+
+	CHECK(talks(pair.client, pair.server));
+	watch_system_calls();
+	counting = true;
+	CHECK(getppid() >= 0);
+	counting = false;
+	CHECK_EQ(other_calls, 1);
+	/* On a busy machine a lock's holder is often preempted. A call of ours would be in every round. */
+	for (int round = 0; !transfers_without_system_calls(pair); round++)
+		CHECK(round < 30);
 }

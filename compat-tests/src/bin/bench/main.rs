@@ -70,6 +70,9 @@ fn main() -> Result<()> {
         Ok(_) => (Library::Upstream65, "Upstream 65"),
         Err(_) => (Library::Distro, "Installed upstream"),
     };
+    if rows.iter().any(|row| row.figure.work.server.contains("{DAEMONS}")) {
+        compat_tests::programs::daemons()?;
+    }
     let ours = Library::Preloaded;
     let mut runner = Runner::start(kind, options.runs.map_or(runs, usize::from), options.verbose)?;
     let figures: Vec<_> = rows.iter().map(|row| &row.figure).collect();

@@ -1,6 +1,6 @@
 //! The rows of the table. `docs/performance.md` says what each one measures.
 
-use crate::work::{Figure, case, cm_calls, perftest, redis, rping, rstream};
+use crate::work::{Figure, case, cm_calls, perftest, redis, rping, rstream, with_vector_copies};
 
 #[derive(Clone, Copy)]
 pub enum Target {
@@ -75,6 +75,7 @@ fn headline() -> Vec<Row> {
             .ratio(0.50).beside_tcp().beside_verbs("verbs_stream", 64),
         row("stream_large", "Stream of 64 KiB sends, µs each", rstream(65536, 100))
             .ratio(1.00).beside_tcp().beside_verbs("verbs_stream", 65536),
+        row("stream_large_vector", "The same, when `memcpy` uses vector instructions", with_vector_copies(rstream(65536, 100))),
         row("memory", "Resident memory for an idle connection, each end, kB", case("idle_memory", 0, "kb"))
             .ratio(0.60),
     ]

@@ -54,7 +54,11 @@ impl Runner {
         let lines = figures.iter().flat_map(|figure| [&figure.work.server, &figure.work.client]);
         let program = |line: &String| {
             let word = line.split_whitespace().find(|word| !word.contains('='))?;
-            Some(word.replace("{BENCH}", &build::benchmark_directory().display().to_string()))
+            let word = word.replace("{BENCH}", &build::benchmark_directory().display().to_string());
+            match word.strip_prefix("{DAEMONS}/") {
+                Some(name) => Some(programs::daemons().ok()?.join(name).display().to_string()),
+                None => Some(word),
+            }
         };
         let mut files: Vec<String> = lines.filter_map(program).collect();
         for &library in libraries {

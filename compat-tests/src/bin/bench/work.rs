@@ -61,6 +61,14 @@ pub fn rstream(size: u32, count: u32) -> Figure {
     Figure::new(&server, &format!("rstream -s {{SERVER_ADDR}} {options}"), "custom", 7)
 }
 
+/// glibc copies a large block with one repeating instruction, which the clock counts for each byte.
+pub fn with_vector_copies(mut figure: Figure) -> Figure {
+    for line in [&mut figure.work.server, &mut figure.work.client] {
+        line.insert_str(0, "GLIBC_TUNABLES=glibc.cpu.x86_rep_movsb_threshold=0x7fffffff ");
+    }
+    figure
+}
+
 pub fn perftest(program: &str, size: u32, options: &str, column: usize) -> Figure {
     let server = format!("{program} -R -F -d {{DEVICE}} -s {size} {options}");
     Figure::new(&server, &format!("{server} {{SERVER_ADDR}}"), size, column)
@@ -72,7 +80,7 @@ pub fn rping() -> Figure {
 }
 
 pub fn redis(clients: u32) -> Figure {
-    let server = "redis-server --bind {SERVER_ADDR} --port 7379 --requirepass {PASSWORD}";
+    let server = "{DAEMONS}/redis-server --bind {SERVER_ADDR} --port 7379 --requirepass {PASSWORD}";
     let client = "redis-benchmark -h {SERVER_ADDR} -p 7379 -a {PASSWORD} -t get -n 3000 --csv";
     let (server, client) =
         (format!("{PRELOAD} {server}"), format!("{PRELOAD} {client} -c {clients}"));
