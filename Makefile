@@ -1,7 +1,28 @@
-.PHONY: all bench demo test lint
+PREFIX ?= /usr/local
+LIBDIR ?= $(PREFIX)/lib
+CARGO_TARGET_DIR ?= target
+export PREFIX LIBDIR DESTDIR
 
-all:
+ARCHIVE = $(CARGO_TARGET_DIR)/release/static/librdmacm.a
+
+.PHONY: all install uninstall deb bench demo test lint
+
+all $(ARCHIVE):
 	cargo build --release
+	scripts/static-archive.sh $(CARGO_TARGET_DIR)/release/librdmacm.a $(ARCHIVE)
+
+# So that an install after a build runs no cargo, which root may not have.
+$(ARCHIVE): Cargo.toml Cargo.lock build.rs abi/librdmacm.map $(shell find src cli preload -type f)
+
+install: $(ARCHIVE)
+	scripts/install.sh install $(CARGO_TARGET_DIR)/release
+
+uninstall:
+	scripts/install.sh uninstall
+
+deb:
+	scripts/install-deps.sh deb
+	scripts/build-deb.sh $(CARGO_TARGET_DIR)/deb
 
 demo:
 	scripts/install-deps.sh demo

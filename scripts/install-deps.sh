@@ -18,7 +18,7 @@ test+=(fio libelf1 libfabric-bin python3-pyverbs ucx-utils valgrind)
 lint=("${build[@]}" cppcheck git python3-venv shellcheck)
 
 case ${1:-} in
-    bench) wanted=("${demo[@]}" redis-server redis-tools) ;;
+    bench) wanted=("${demo[@]}" redis-tools) ;;
     deb) wanted=("${deb[@]}") ;;
     demo) wanted=("${demo[@]}") ;;
     test) wanted=("${test[@]}") ;;
