@@ -77,6 +77,11 @@ impl Label {
         c_int::from_le_bytes([low, middle, high, 0])
     }
 
+    /// Differs between the connections of a family of processes, or nearly.
+    pub fn tag(&self) -> u16 {
+        self.serial ^ u16::from_ne_bytes([self.broker[0], self.broker[1]])
+    }
+
     pub fn local(&self) -> Address {
         self.address(self.ends[0])
     }

@@ -2,10 +2,11 @@
 
 use std::ffi::c_int;
 use std::net::IpAddr;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use crate::abi::{Errno, Result};
-use crate::keeper::Topic;
+use crate::keeper::{Keeper, Topic};
 use crate::os::socket::{Kernel, Rdma};
 use crate::os::{self, quietly};
 use crate::proto::address::Address;
@@ -14,7 +15,7 @@ use crate::slots::{self, Role};
 use crate::startup::{self, Reason, Verdict};
 use crate::state::{self, CHANGED, State};
 use crate::sys::log::info;
-use crate::sys::{heap, net};
+use crate::sys::{cancel, heap, net};
 use crate::{config, options, polling, rendezvous};
 
 /// For a host that is known to speak RDMA, and so is only busy.
@@ -56,7 +57,15 @@ pub fn begin(fd: c_int, peer: &Address) -> bool {
     if !is_whole || options::tcp_state(fd) != Some(options::UNCONNECTED) || !slots::is_owner() {
         return false;
     }
+    // The outcome of an earlier connect comes first.
+    if quietly(|| cancel::shielded(|| Kernel(fd).poll(libc::POLLIN, 0))) & libc::POLLIN != 0 {
+        return false;
+    }
     let verdict = startup::permit(peer).and_then(|()| {
+        let forks = slots::slot(fd).map(|slot| slot.forks.load(Relaxed));
+        if forks != Some(slots::FORKS.load(Relaxed)) {
+            return Err(Reason::Because("the socket was made before a fork, and may be shared"));
+        }
         if rendezvous::is_wanted() {
             slots::change(fd, Role::Invited);
             return Ok(false);
@@ -87,7 +96,7 @@ pub fn await_choice(fd: c_int, flags: c_int, timeout: c_int) -> Result<()> {
 
 impl State {
     fn begin_attempt(&mut self, fd: c_int, local: &Address, peer: &Address) -> Verdict {
-        self.check_usable(fd)?;
+        let keeper = self.keeper_for(fd)?;
         let answers = self.hosts.answers(peer);
         if answers == Some(false) {
             return Err(Reason::Because("the host did not answer over RDMA a moment ago"));
@@ -100,7 +109,6 @@ impl State {
             wait = wait.max(PATIENCE);
         }
 
-        let keeper = self.keeper()?;
         let holders = Holders::of_fresh(fd)?;
         let rsocket = options::rsocket_like(fd)?;
         let attempt = Attempt { rsocket, holders, peer: *peer, deadline: Instant::now() + wait };
@@ -119,14 +127,15 @@ impl State {
         Ok(())
     }
 
-    pub fn check_usable(&self, fd: c_int) -> Verdict {
+    /// The keeper, if the socket can use RDMA.
+    pub fn keeper_for(&mut self, fd: c_int) -> Verdict<Keeper> {
         if self.changed_credentials {
             return Err(Reason::Because("the process changed its credentials"));
         }
-        if options::is_confined(fd) {
-            return Err(Reason::Because("the socket has SO_BINDTODEVICE or SO_MARK"));
+        if options::needs_tcp(fd) {
+            return Err(Reason::Because("the socket has SO_BINDTODEVICE, SO_MARK or SO_ZEROCOPY"));
         }
-        Ok(())
+        Ok(self.keeper()?)
     }
 
     pub fn check_attempt(&mut self, rsocket: c_int) {
@@ -179,6 +188,15 @@ impl State {
         let outcome = Kernel(fd).connect(peer);
         Kernel(fd).set_nonblocking(was_nonblocking);
         holders.assign(match outcome {
+            // If TCP is refused too, the program may try again.
+            Ok(()) | Err(Errno::EINPROGRESS) if holders.watches.is_empty() => {
+                holders
+                    .fds
+                    .iter()
+                    .filter_map(|&fd| slots::slot(fd))
+                    .for_each(|it| it.set_early_watch(None));
+                Role::Fresh
+            }
             Ok(()) | Err(Errno::EINPROGRESS) => Role::Plain,
             Err(error) => Role::Failed(error.0),
         });

@@ -34,6 +34,7 @@ impl State {
         self.serial = self.serial.wrapping_add(1);
         let label = Label::new(self.keeper()?.broker, self.serial, rsocket, ends);
         let anchor = Own(label.open(flags)?);
+        sharing::set_wanted(label, false);
         options::copy_timeouts(Rdma(rsocket), Kernel(anchor.0));
         Rdma(rsocket).set_nonblocking(flags & libc::SOCK_NONBLOCK != 0);
         let connection =
@@ -45,10 +46,12 @@ impl State {
     fn attach(&mut self, rsocket: c_int, mut holders: Holders) {
         holders.assign(Role::Direct(rsocket));
         let is_placed = self.place_watches(&mut holders, Place::Annex(rsocket));
+        // Stdio's reads and writes do not come through us.
+        let is_standard = holders.fds.iter().any(|&fd| fd <= libc::STDERR_FILENO);
         if let Some(connection) = self.connections.get_mut(rsocket as u64) {
             connection.holders = holders;
         }
-        if !is_placed {
+        if !is_placed || is_standard {
             self.start_relay(rsocket);
         }
     }

@@ -31,20 +31,36 @@ impl Drop for Own {
     }
 }
 
-/// Moves a new descriptor up, where there is room, and shields it from the program's `close`.
+/// Gives a new descriptor a high number, where there is room.
+pub fn move_up(fd: c_int) -> c_int {
+    let base = HIDDEN_FROM.min(process::descriptor_limit() / 2);
+    let moved = (fd < base).then(|| os::fcntl(fd, libc::F_DUPFD_CLOEXEC, base));
+    moved.and_then(Result::ok).inspect(|_| os::close(fd)).unwrap_or(fd)
+}
+
+/// Also shields it from the program's `close`.
 pub fn hide(opened: Result<c_int>) -> Result<Own> {
-    let (opened, base) = (Own(opened?), HIDDEN_FROM.min(process::descriptor_limit() / 2));
-    let moved = (opened.0 < base).then(|| os::fcntl(opened.0, libc::F_DUPFD_CLOEXEC, base));
-    let own = moved.and_then(Result::ok).map_or(opened, Own);
+    let own = Own(move_up(opened?));
     slots::set(own.0, Role::Hidden).map(|()| own)
 }
 
 /// Sees to a descriptor that libc has just opened, for the program or for librdmacm.
 #[inline]
 pub fn opened(fd: c_int) -> c_int {
-    if fd < 0 || slots::caller() != Caller::Library {
+    if fd < 0 || !slots::in_use() {
         return fd;
     }
+    if slots::caller() == Caller::Library {
+        return opened_by_library(fd);
+    }
+    // The number's last descriptor was closed behind libc's back.
+    if !matches!(slots::role(fd), Role::Plain | Role::Fresh) && slots::is_owner() {
+        state::with(|state| state.release(fd));
+    }
+    fd
+}
+
+pub fn opened_by_library(fd: c_int) -> c_int {
     quietly(|| hide(Ok(fd))).map_or_else(
         |error| {
             error.set();
@@ -67,9 +83,13 @@ pub fn note_use(fd: c_int) {
 
 static FRESH_WAS_DUPLICATED: AtomicBool = AtomicBool::new(false);
 
-pub fn mark_fresh(fd: c_int) {
+/// `forks` is the count of them when the socket was made.
+pub fn mark_fresh(fd: c_int, forks: u32) {
     if !slots::get(fd).is_tracked() && slots::set(fd, Role::Fresh).is_ok() {
-        slots::slot(fd).inspect(|slot| slot.set_early_watch(None));
+        slots::slot(fd).inspect(|slot| {
+            slot.set_early_watch(None);
+            slot.forks.store(forks, Relaxed);
+        });
     }
 }
 
@@ -117,7 +137,7 @@ pub fn duplicate(
         let copy = call()?;
         if source == Role::Fresh {
             FRESH_WAS_DUPLICATED.store(true, Relaxed);
-            mark_fresh(copy);
+            mark_fresh(copy, slots::slot(fd).map_or(0, |slot| slot.forks.load(Relaxed)));
         }
         return Ok(copy);
     }
@@ -180,8 +200,7 @@ impl State {
 
 /// Closes a range by `call`, in pieces that leave out hidden descriptors.
 pub fn close_range(first: u32, last: u32, call: impl Fn(u32, u32) -> Result<()>) -> Result<()> {
-    if slots::caller() != Caller::Program || !slots::in_use() || !slots::is_owner() || first > last
-    {
+    if !slots::is_program() || !slots::in_use() || !slots::is_owner() || first > last {
         return call(first, last);
     }
     let within = || slots::all().filter(|&(fd, _)| (first..=last).contains(&(fd as u32)));

@@ -1,58 +1,47 @@
 //! What becomes of connections when their owner exits, calls `exec` or changes its credentials.
+//!
+//! The keeper does the work of ending. Programs exit from signal handlers, which may have
+//! interrupted the holder of any lock, so the thread that exits takes none.
 
 use std::ffi::c_int;
 use std::sync::atomic::Ordering::SeqCst;
-use std::sync::atomic::{AtomicBool, AtomicU32};
-use std::time::Instant;
+use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU32};
+use std::time::{Duration, Instant};
 
 use crate::anchor::Label;
-use crate::os::{self, process};
+use crate::connection::Connection;
+use crate::os::{self, events, process};
 use crate::slots::{self, Caller, Role};
 use crate::state::{self, CHANGED, State};
 use crate::sys::log::warning;
-use crate::sys::{fd::Fd, heap};
+use crate::sys::{cancel, fd::Fd, heap};
 use crate::{config, sharing};
 
 /// The keeper, and librdmacm's service thread.
 const OUR_THREADS: usize = 2;
+/// While the process ends, the keeper reports this often. One that has stopped is given up on.
+const REPORT_EVERY: Duration = Duration::from_millis(250);
+const PATIENCE: Duration = Duration::from_secs(6);
+/// For an exit that has interrupted an rsocket call, which may hold a lock that the keeper needs.
+const HANDLERS_PATIENCE: Duration = Duration::from_secs(1);
+/// How long the end waits for an idle connection that no other process has taken up.
+const LINGER: Duration = Duration::from_secs(10);
 
-static HAS_BEGUN: AtomicBool = AtomicBool::new(false);
-static CLOSERS: AtomicU32 = AtomicU32::new(0);
+/// The keeper's, if this process has one.
+pub static ALARM: AtomicI32 = AtomicI32::new(-1);
+static IS_ENDING: AtomicBool = AtomicBool::new(false);
+/// It is `exit`, which has run librdmacm's own flush.
+static IS_ORDERLY: AtomicBool = AtomicBool::new(false);
+static REPORTS: AtomicU32 = AtomicU32::new(0);
+static MAY_END: AtomicBool = AtomicBool::new(false);
 
-pub fn has_begun() -> bool {
-    HAS_BEGUN.load(SeqCst)
-}
-
-/// A thread that is closing rsockets, which the end of the process must not cut short.
-pub struct Closer(());
-
-impl Closer {
-    pub fn begin() -> Self {
-        CLOSERS.fetch_add(1, SeqCst);
-        Self(())
-    }
-}
-
-impl Drop for Closer {
-    fn drop(&mut self) {
-        CLOSERS.fetch_sub(1, SeqCst);
-        if has_begun() {
-            CHANGED.notify();
-        }
-    }
-}
-
-/// In a forked child.
-pub fn forget_closers() {
-    CLOSERS.store(0, SeqCst);
-    HAS_BEGUN.store(false, SeqCst);
+pub fn forget_parent() {
+    ALARM.store(-1, SeqCst);
+    [&IS_ENDING, &MAY_END].into_iter().for_each(|flag| flag.store(false, SeqCst));
 }
 
 fn owns_rdma() -> bool {
-    slots::in_use()
-        && matches!(slots::caller(), Caller::Program | Caller::Poll)
-        && slots::is_owner()
-        && state::with(|state| state.keeper.is_some())
+    ALARM.load(SeqCst) >= 0 && slots::is_program() && slots::is_owner()
 }
 
 fn is_single_threaded() -> bool {
@@ -86,11 +75,14 @@ impl State {
 
     /// Lets go of all that the program holds, as the kernel is about to. Others can then see
     /// the end of a pipe, bind a port, or be the last holder of an anchor while we still relay.
-    fn let_go(&mut self, closes_direct: bool) {
+    fn let_go(&mut self) {
         self.answer_claims();
         while let Some(fd) = self.listeners.first().and_then(|it| it.holders.fds.first().copied()) {
             self.close_listener(fd);
         }
+        let is_alone = self.connections.values().next().is_some() && is_single_threaded();
+        // Other threads would see their calls fail, and complain.
+        let closes_direct = is_alone || !IS_ORDERLY.load(SeqCst);
         for rsocket in self.rsockets() {
             let Some(connection) = self.connections.get(rsocket as u64) else { continue };
             if closes_direct || self.may_be_shared(connection) {
@@ -102,7 +94,6 @@ impl State {
         else {
             return;
         };
-        let is_alone = is_single_threaded();
         for fd in open_descriptors().filter(|&fd| fd != null.raw()) {
             let is_relayed = || slots::get(fd) == Role::Plain && Label::of(fd).is_some();
             if is_alone || is_relayed() {
@@ -111,54 +102,102 @@ impl State {
         }
     }
 
-    /// When a relay that still has work last moved a byte.
-    fn last_needed(&mut self) -> Option<Instant> {
+    /// Whether a relay has yet to send something, or serves another process.
+    fn is_needed(&self, connection: &Connection) -> bool {
+        let relay = connection.relay.as_ref();
+        relay.is_some_and(|relay| self.may_be_shared(connection) || relay.has_unsent())
+    }
+
+    /// For the keeper, once the process is ending. Says whether it may.
+    pub fn wind_down(&mut self, now: Instant) -> Option<bool> {
+        IS_ENDING.load(SeqCst).then_some(())?;
+        if self.ending_since.is_none() {
+            self.let_go();
+        }
+        let since = *self.ending_since.get_or_insert(now);
+        let limit = config::number(c"RS_LINGER_MS").map(|it| Duration::from_millis(it as u64));
+        let mut may_end = true;
         for rsocket in self.rsockets() {
-            let connection = self.connections.get(rsocket as u64)?;
-            let is_drained = connection.relay.as_ref().is_some_and(|relay| !relay.has_unsent());
-            if is_drained && !self.may_be_shared(connection) {
+            let Some(connection) = self.connections.get(rsocket as u64) else { continue };
+            let Some(relay) = &connection.relay else { continue };
+            if self.is_needed(connection) {
+                let limit = limit.or((!sharing::is_wanted(connection.label)).then_some(LINGER));
+                may_end &= limit.is_some_and(|limit| now - relay.active.max(since) >= limit);
+            } else {
                 self.end_connection(rsocket);
             }
         }
-        self.connections.values().filter_map(|it| Some(it.relay.as_ref()?.active)).max()
+        Some(may_end)
+    }
+
+    /// Whether `exec` would cut a connection that is still in use.
+    fn must_outlive_exec(&mut self) -> bool {
+        self.answer_claims();
+        let in_use = |it: &Connection| {
+            it.relay
+                .as_ref()
+                .is_some_and(|relay| sharing::is_wanted(it.label) || relay.has_unsent())
+        };
+        self.connections.values().any(in_use) || !self.inheritable_relays().is_empty()
     }
 }
 
-/// Returns once the relays have ended, or have all been idle for too long.
-fn finish_relays() {
-    HAS_BEGUN.store(true, SeqCst);
-    let (began, idle) = (Instant::now(), config::duration(c"RS_LINGER_MS", 10_000));
+/// For the keeper, when it has closed what [`State::wind_down`] left. Says when to report again.
+pub fn report(may_end: bool) -> Instant {
+    MAY_END.store(may_end, SeqCst);
+    REPORTS.fetch_add(1, SeqCst);
+    if may_end {
+        CHANGED.notify();
+    }
+    Instant::now() + REPORT_EVERY
+}
+
+fn begin(is_orderly: bool) {
+    IS_ORDERLY.store(is_orderly, SeqCst);
+    IS_ENDING.store(true, SeqCst);
+    cancel::shielded(|| events::give(ALARM.load(SeqCst), 1));
+}
+
+fn await_keeper() {
+    let patience = if slots::caller() == Caller::Rsocket { HANDLERS_PATIENCE } else { PATIENCE };
+    let (mut reports, mut deadline) = (REPORTS.load(SeqCst), Instant::now() + patience);
     loop {
         let ticket = CHANGED.listen();
-        let active = state::with(State::last_needed);
-        let deadline = active.map_or(began, |active| active.max(began)) + idle;
-        if (active.is_none() && CLOSERS.load(SeqCst) == 0) || Instant::now() >= deadline {
+        if reports != REPORTS.load(SeqCst) {
+            (reports, deadline) = (REPORTS.load(SeqCst), Instant::now() + patience);
+        }
+        if MAY_END.load(SeqCst) || Instant::now() >= deadline {
             return;
         }
-        let _ = crate::sys::cancel::shielded(|| CHANGED.wait(ticket, Some(deadline)));
+        // The inner shield finds cancellation off, and so keeps it off in the wait.
+        let _ = cancel::shielded(|| cancel::shielded(|| CHANGED.wait(ticket, Some(deadline))));
     }
 }
 
-/// `exit` goes on to librdmacm's own flush and to stdio's, and `_exit` to neither.
 pub fn before_exit(is_orderly: bool) {
-    if !owns_rdma() {
-        return;
+    if owns_rdma() {
+        // A stream may be on a relayed connection, and `exit` would flush it too late.
+        if is_orderly {
+            process::flush_streams();
+        }
+        begin(is_orderly);
+        await_keeper();
     }
-    let may_relay = |state: &mut State| {
-        state.has_relay() || state.connections.values().any(|it| state.may_be_shared(it))
-    };
-    if is_orderly && state::with(may_relay) {
-        process::flush_streams();
-    }
-    state::with(|state| state.let_go(!is_orderly));
-    finish_relays();
 }
 
-/// RDMA connections do not outlive `exec`. So the process stays behind to relay those that the
-/// new program inherits, and returns in a child, which takes its place.
+/// `daemon` ends the parent without us. So we fork first, and it is our child that calls it.
+pub fn before_daemon() {
+    if owns_rdma() && process::fork().is_ok_and(|child| child != 0) {
+        before_exit(false);
+        process::end_like(0);
+    }
+}
+
+/// RDMA connections do not outlive `exec`. So the process stays behind to relay those that are
+/// still in use, and returns in a child, which takes its place.
 pub fn before_exec() {
     sharing::before_new_program();
-    if !owns_rdma() || state::with(|state| state.inheritable_relays().is_empty()) {
+    if !owns_rdma() || !state::with(State::must_outlive_exec) {
         return;
     }
     if !state::inside(is_single_threaded) {
@@ -166,9 +205,9 @@ pub fn before_exec() {
     }
     let _blocked = process::Signals::all().block();
     if let Ok(child @ 1..) = process::fork_successor() {
-        state::with(|state| state.let_go(true));
+        begin(false);
         let status = process::stand_in_for(child);
-        finish_relays();
+        await_keeper();
         process::end_like(status);
     }
 }

@@ -1,17 +1,18 @@
 //! The one thread that ends connects, fetches clients and relays, whatever the program is doing.
 
 use std::ffi::{c_int, c_void};
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::Instant;
 
 use crate::abi::Result;
 use crate::anchor::{self, Broker};
-use crate::descriptors::{Own, hide};
+use crate::descriptors::{Own, hide, note_use};
 use crate::os::events::{self, NO_EVENT};
 use crate::os::socket::Rdma;
 use crate::os::{process, symbols};
 use crate::slots::{CALLER, Caller};
 use crate::state::{self, CHANGED, State};
-use crate::{polling, startup};
+use crate::{ending, polling, startup};
 
 /// What an event is about. Its data also holds an rsocket, or a listener's key.
 #[derive(Clone, Copy)]
@@ -48,6 +49,7 @@ impl Keeper {
             .and_then(|()| keeper.watch(socket.0, libc::EPOLLIN | libc::EPOLLET, Topic::Claim, 0))
             .and_then(|()| process::spawn(c"rspreload", run))
             .inspect_err(|_| Rdma(set).close())?;
+        ending::ALARM.store(alarm.0, SeqCst);
         let _kept = [alarm, socket].map(Own::keep);
         Ok(keeper)
     }
@@ -73,7 +75,7 @@ impl State {
     /// Starts it if need be.
     pub fn keeper(&mut self) -> Result<Keeper> {
         let start = || {
-            symbols::open_devices();
+            symbols::open_devices(note_use);
             Keeper::start()
         };
         let keeper = self.keeper.map_or_else(|| startup::above_low_numbers(start), Ok)?;
@@ -98,18 +100,22 @@ extern "C" fn run(_: *mut c_void) -> *mut c_void {
     let Some(keeper) = state::with(|state| state.keeper) else { return std::ptr::null_mut() };
     let (mut ready, mut count) = ([NO_EVENT; 16], 0);
     loop {
-        let deadline = state::with(|state| {
+        let (deadline, may_end) = state::with(|state| {
             ready.iter().take(count).for_each(|event| state.handle(keeper, event.u64));
             let now = Instant::now();
             let deadlines =
                 [state.expire_attempts(now), state.expire_listeners(now), state.expire_claims(now)];
-            deadlines.into_iter().flatten().min()
+            (deadlines.into_iter().flatten().min(), state.wind_down(now))
         });
+        let deadline = deadline.into_iter().chain(may_end.map(ending::report)).min();
         match events::wait(Rdma(keeper.set), &mut ready, events::milliseconds_until(deadline)) {
             Ok(reported) => count = reported,
             Err(crate::abi::Errno::EINTR) => count = 0,
             // The program has closed our descriptors behind libc's back.
-            Err(_) => return std::ptr::null_mut(),
+            Err(_) => {
+                ending::ALARM.store(-1, SeqCst);
+                return std::ptr::null_mut();
+            }
         }
     }
 }

@@ -20,8 +20,10 @@ mod options;
 mod polling;
 mod relay;
 mod rendezvous;
+mod set_wait;
 mod sets;
 mod sharing;
+mod sleeping;
 mod slots;
 mod startup;
 mod state;
@@ -35,8 +37,11 @@ mod os;
 #[path = "../../src/abi/mod.rs"]
 mod abi;
 #[allow(unused)]
-#[path = "../../src/proto/mod.rs"]
-mod proto;
+#[path = "../../src/proto"]
+mod proto {
+    pub mod address;
+    pub mod ucma;
+}
 #[allow(unused, unsafe_code)]
 #[path = "../../src/sys/mod.rs"]
 mod sys;

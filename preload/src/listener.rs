@@ -7,7 +7,7 @@
 use std::ffi::c_int;
 use std::time::{Duration, Instant};
 
-use libc::{EPOLL_CTL_ADD, EPOLLIN, EPOLLONESHOT};
+use libc::{EPOLL_CTL_ADD, EPOLLET, EPOLLIN, EPOLLONESHOT};
 
 use crate::abi::{Errno, Result};
 use crate::anchor::Label;
@@ -51,10 +51,22 @@ struct Doors {
     bell: Own,
     /// An epoll set of the bell and the mailbox.
     gate: Own,
+    /// The process's count of forks when they opened, until its first `accept`. A master may
+    /// put the listener in an epoll set, and then leave the waiting to its children.
+    unused_since: Option<u64>,
 }
 
-pub fn ask_for_port(mailbox: c_int) {
-    let _ = Kernel(mailbox).send(&[0]);
+/// What a process sends to the port's holder.
+#[derive(Clone, Copy)]
+pub enum Plea {
+    /// The listener is going to a process that cannot serve RDMA.
+    Release,
+    /// The sender waits for clients.
+    Transfer,
+}
+
+pub fn ask_for_port(mailbox: c_int, plea: Plea) {
+    let _ = Kernel(mailbox).send(&[plea as u8]);
 }
 
 /// Listens on RDMA too, where `in_kernel` listens on TCP.
@@ -99,6 +111,10 @@ pub fn accept(fd: c_int, flags: c_int) -> Result<(c_int, Address)> {
     if os::is_nonblocking(fd) {
         return state::with(|state| state.accept(fd, flags, || Kernel(fd).accept(flags)));
     }
+    // With nobody to wake us, only the kernel can wait.
+    if state::with(|state| state.serve(fd).and(state.keeper().ok())).is_none() {
+        return Kernel(fd).accept(flags);
+    }
     // A client that another process took between the poll and the accept would leave us stuck.
     let from_kernel = || {
         os::exclusively(fd, || match Kernel(fd).poll(libc::POLLIN, 0) {
@@ -137,7 +153,7 @@ impl Listener {
         Rdma(port)
             .bind(&self.name)
             .and_then(|()| Rdma(port).listen(self.backlog))
-            .and_then(|()| keeper.watch(port, EPOLLIN | EPOLLONESHOT, Topic::Listener, self.key()))
+            .and_then(|()| keeper.watch(port, EPOLLIN | EPOLLET, Topic::Listener, self.key()))
             .and_then(|()| keeper.watch(self.mailbox[0], EPOLLIN, Topic::Listener, self.key()))
             .inspect_err(|_| Rdma(port).close())?;
         info!("listener on {} serves RDMA and TCP", self.name);
@@ -156,14 +172,23 @@ impl Listener {
                 }
                 let pause = pause.unwrap_or(RETRY[0]);
                 self.retry = Some((Instant::now() + pause, pause));
-                ask_for_port(self.key());
+                ask_for_port(self.key(), Plea::Transfer);
                 Ok(())
             }
             result => result,
         }
     }
 
-    /// Fills `next` if a client waits, and otherwise has the keeper watch for one.
+    fn want_port(&mut self, keeper: Verdict<Keeper>) {
+        if self.port.is_none()
+            && let Err(reason) = keeper.and_then(|keeper| Ok(self.seek_port(keeper)?))
+        {
+            info!("listener on {} serves TCP only: {reason}", self.name);
+            ask_for_port(self.key(), Plea::Transfer);
+        }
+    }
+
+    /// Fills `next` if a client waits.
     fn fetch(&mut self, keeper: Keeper) {
         let Some(port) = self.port.filter(|_| self.next.is_none()) else { return };
         match Rdma(port).accept(0) {
@@ -172,9 +197,7 @@ impl Listener {
                 self.next = Some((rsocket, [local, peer], Instant::now()));
                 self.doors.as_ref().inspect(|doors| events::give(doors.bell.0, 1));
             }
-            Err(Errno::EAGAIN | Errno::ECONNABORTED) => {
-                let _ = keeper.watch(port, EPOLLIN | EPOLLONESHOT, Topic::Listener, self.key());
-            }
+            Err(Errno::EAGAIN) => {}
             Err(_) => {
                 self.retry = Some((Instant::now() + NEGLECT, NEGLECT));
                 keeper.wake();
@@ -188,8 +211,9 @@ impl Listener {
         Some(rsocket)
     }
 
-    fn open_doors(&self) -> Result<Doors> {
-        let doors = Doors { bell: hide(events::open_counter())?, gate: hide(events::open_set())? };
+    fn open_doors(&self, forks: u64) -> Result<Doors> {
+        let (bell, gate) = (hide(events::open_counter())?, hide(events::open_set())?);
+        let doors = Doors { bell, gate, unused_since: Some(forks) };
         for fd in [doors.bell.0, self.key()] {
             events::control(Kernel(doors.gate.0), EPOLL_CTL_ADD, fd, events::event(EPOLLIN, 0))?;
         }
@@ -221,8 +245,7 @@ impl State {
     }
 
     fn add_listener(&mut self, fd: c_int, name: Address, backlog: c_int) -> Verdict {
-        self.check_usable(fd)?;
-        let keeper = self.keeper()?;
+        let keeper = self.keeper_for(fd)?;
         self.listeners.try_reserve(1).map_err(Errno::from)?;
         let [first, second] = socket::pair()?.map(|end| hide(Ok(end)));
         let mailbox = [first?, second?];
@@ -254,14 +277,11 @@ impl State {
         if let Role::Serving(gate) = slots::get(fd) {
             return Some(gate);
         }
-        let keeper = self.check_usable(fd).and_then(|()| Ok(self.keeper()?));
+        let keeper = self.keeper_for(fd);
+        let forks = self.forks;
         let listener = self.listener_of(fd)?;
-        let gate = listener.doors.insert(listener.open_doors().ok()?).gate.0;
-        if listener.port.is_none()
-            && let Err(reason) = keeper.and_then(|keeper| Ok(listener.seek_port(keeper)?))
-        {
-            info!("listener on {} serves TCP only: {reason}", listener.name);
-        }
+        let gate = listener.doors.insert(listener.open_doors(forks).ok()?).gate.0;
+        listener.want_port(keeper);
         listener.holders.assign(Role::Serving(gate));
         let mut holders = std::mem::take(&mut listener.holders);
         let key = listener.key();
@@ -277,6 +297,11 @@ impl State {
         from_kernel: impl Fn() -> Result<(c_int, Address)>,
     ) -> Result<(c_int, Address)> {
         self.serve(fd);
+        let doors = self.listener_of(fd).and_then(|listener| listener.doors.as_mut());
+        if doors.and_then(|doors| doors.unused_since.take()).is_some_and(|it| it != self.forks) {
+            let keeper = self.keeper_for(fd);
+            self.listener_of(fd).ok_or(Errno::EBADF)?.want_port(keeper);
+        }
         // Neither kind of client starves the other.
         self.prefers_tcp ^= true;
         for is_tcp in [self.prefers_tcp, !self.prefers_tcp] {
@@ -349,13 +374,20 @@ impl State {
 
     /// A client has come, or a plea for the port.
     pub fn tend_listener(&mut self, key: c_int) {
+        let forks = self.forks;
         let (Some(keeper), Some(listener)) = (self.keeper, self.listener(key)) else { return };
-        let mut is_asked = false;
-        while listener.port.is_some() && Kernel(listener.mailbox[0]).receive(&mut [0], 0).is_ok() {
-            is_asked = true;
+        let (mut plea, mut yields) = ([0], false);
+        while listener.port.is_some() && Kernel(listener.mailbox[0]).receive(&mut plea, 0).is_ok() {
+            yields |= listener.doors.as_ref().is_none_or(|doors| {
+                plea == [Plea::Transfer as u8] && doors.unused_since.is_some_and(|it| it != forks)
+            });
+        }
+        // A client behind the next is still an edge for the program's sets.
+        if let (Some(_), Some(doors)) = (listener.next, &listener.doors) {
+            events::give(doors.bell.0, 0);
         }
         listener.fetch(keeper);
-        if is_asked && listener.doors.is_none() {
+        if yields {
             info!("listener on {} leaves its RDMA port to another process", listener.name);
             self.yield_port(key);
         }
@@ -373,8 +405,8 @@ impl State {
                 if listener.port.is_some() {
                     listener.retry = None;
                     listener.fetch(keeper);
-                } else if let Err(error) = listener.seek_port(keeper) {
-                    info!("listener on {} serves TCP only: {}", listener.name, Reason::from(error));
+                } else {
+                    listener.want_port(Ok(keeper));
                 }
             }
             if neglect(listener).is_some_and(|due| due <= now) {

@@ -90,9 +90,11 @@ pub fn tcp_state(fd: c_int) -> Option<u8> {
     crate::os::quietly(|| Kernel(fd).option(IPPROTO_TCP, libc::TCP_INFO).ok())
 }
 
-/// Whether the socket has an option that confines it, and that RDMA would not honour.
-pub fn is_confined(fd: c_int) -> bool {
+/// Whether the socket has an option that RDMA would not honour.
+pub fn needs_tcp(fd: c_int) -> bool {
     let is_set =
         |name| Kernel(fd).option::<[u8; 16]>(SOL_SOCKET, name).is_ok_and(|it| it != [0; 16]);
-    crate::os::quietly(|| is_set(libc::SO_BINDTODEVICE) || is_set(libc::SO_MARK))
+    crate::os::quietly(|| {
+        [libc::SO_BINDTODEVICE, libc::SO_MARK, libc::SO_ZEROCOPY].into_iter().any(is_set)
+    })
 }

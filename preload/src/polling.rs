@@ -8,10 +8,11 @@ use std::time::Instant;
 use libc::{POLLERR, POLLIN, POLLRDNORM, pollfd};
 
 use crate::abi::{Errno, Result};
-use crate::descriptors::{Own, hide};
-use crate::os::process::{Blocked, Signals};
+use crate::descriptors::hide;
+use crate::os::process::Signals;
 use crate::os::{events, quietly};
-use crate::slots::{self, CALLER, Caller, Role};
+use crate::sleeping::{self, Sleep};
+use crate::slots::{self, Role};
 use crate::sys::{cancel, heap};
 use crate::{rendezvous, sharing, state, transfer};
 
@@ -90,13 +91,6 @@ struct Round {
     /// For each gate among our entries, the index of its listener.
     gates: Vec<(usize, pollfd)>,
     sleepers: [Option<Sleeper>; 2],
-    caller: Option<Caller>,
-}
-
-impl Drop for Round {
-    fn drop(&mut self) {
-        self.caller.inspect(|&caller| CALLER.set(caller));
-    }
 }
 
 fn readable(fd: c_int) -> pollfd {
@@ -138,28 +132,26 @@ impl Round {
         }
     }
 
-    /// Returns the number of entries that are ready, and whether `signals` is.
+    /// Returns the number of entries that are ready.
     fn run(
         &mut self,
         asked: &mut [pollfd],
         timeout: c_int,
-        signals: c_int,
-    ) -> Result<(usize, bool)> {
-        self.entries.try_reserve(asked.len() + 3)?;
+        mask: Option<Signals>,
+    ) -> Result<usize> {
+        self.entries.try_reserve(asked.len() + 2)?;
         for (index, entry) in asked.iter().enumerate() {
             let fd = self.translate(index, entry)?;
             self.entries.push(pollfd { fd, events: entry.events, revents: 0 });
         }
-        self.entries.try_reserve(self.gates.len() + 3)?;
+        self.entries.try_reserve(self.gates.len() + 2)?;
         self.entries.extend(self.gates.iter().map(|&(_, gate)| gate));
         if timeout != 0 {
             let beacons = self.sleepers.iter().flatten();
             self.entries.extend(beacons.map(|sleeper| readable(sleeper.0.counter.load(SeqCst))));
         }
-        self.entries.push(readable(signals));
-
-        self.caller = Some(CALLER.replace(Caller::Poll));
-        events::poll(&mut self.entries, timeout)?;
+        let sleep = Sleep { mask, ..Sleep::default() };
+        sleeping::waiting(sleep, || events::poll(&mut self.entries, timeout)).0?;
 
         let mut answers = self.entries.iter().map(|entry| entry.revents);
         for (entry, revents) in asked.iter_mut().zip(&mut answers) {
@@ -171,17 +163,8 @@ impl Round {
                 entry.revents |= revents & gate.events;
             }
         }
-        let is_signalled = answers.next_back().is_some_and(|revents| revents != 0);
-        Ok((asked.iter().filter(|entry| entry.revents != 0).count(), is_signalled))
+        Ok(asked.iter().filter(|entry| entry.revents != 0).count())
     }
-}
-
-/// `rpoll` takes no mask. So the signals that `mask` lets in stay blocked, and are watched for.
-fn impose(mask: &Signals) -> Result<(Blocked, Own)> {
-    let blocked = mask.block();
-    let let_in = quietly(|| Signals::those(|signal| blocked.0.has(signal) && !mask.has(signal)));
-    let watch = Own(let_in.watch()?);
-    Ok((blocked, watch))
 }
 
 pub fn poll(
@@ -189,18 +172,14 @@ pub fn poll(
     deadline: Option<Instant>,
     mask: Option<Signals>,
 ) -> Result<usize> {
-    cancel::owning(mask.as_ref().map(impose).transpose()?, |imposed| {
-        let signals = imposed.as_ref().map_or(-1, |(_, watch)| watch.0);
-        loop {
-            let timeout = events::milliseconds_until(deadline);
-            let (count, is_signalled) =
-                cancel::owning(Round::default(), |round| round.run(asked, timeout, signals))?;
-            if let Some(mask) = mask.filter(|_| count == 0 && is_signalled) {
-                mask.deliver_others()?;
-            }
-            if count > 0 || deadline.is_some_and(|deadline| deadline <= Instant::now()) {
-                return Ok(count);
-            }
+    loop {
+        let timeout = events::milliseconds_until(deadline);
+        let count = cancel::owning(Round::default(), |round| round.run(asked, timeout, mask))?;
+        if count > 0 {
+            return Ok(count);
         }
-    })
+        if deadline.is_some_and(|deadline| deadline <= Instant::now()) {
+            return mask.map_or(Ok(()), |mask| mask.deliver_others()).map(|()| 0);
+        }
+    }
 }

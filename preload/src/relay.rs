@@ -11,7 +11,7 @@ use crate::descriptors::Own;
 use crate::keeper::Topic;
 use crate::os::socket::{Kernel, Rdma, Socket};
 use crate::slots;
-use crate::state::{CHANGED, State};
+use crate::state::State;
 
 pub const EVENTS: c_int = libc::EPOLLIN | libc::EPOLLOUT | libc::EPOLLRDHUP | libc::EPOLLET;
 const CHUNK: usize = 1 << 16;
@@ -80,7 +80,7 @@ impl Relay {
             }
         }
         // A receive that began before the relay did is owed the next bytes.
-        let is_awaited = slots::slot(rsocket).is_some_and(|slot| slot.receivers.load(SeqCst) > 0);
+        let is_awaited = slots::slot(rsocket).is_some_and(|slot| slot.users.load(SeqCst) > 0);
         if self.is_receiving && !is_awaited {
             let flow = self.copy(remote, local, buffer);
             is_paused |= flow == Flow::Paused;
@@ -105,9 +105,6 @@ impl State {
             None => self.end_connection(rsocket),
             Some(true) => self.pump_later(rsocket),
             Some(false) => {}
-        }
-        if crate::ending::has_begun() {
-            CHANGED.notify();
         }
     }
 

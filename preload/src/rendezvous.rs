@@ -31,6 +31,13 @@ pub fn is_wanted() -> bool {
     crate::sys::settings::variable(c"RDMAV_FORK_SAFE", is_on) == Some(true)
 }
 
+/// A client's receive waits for the server's first bytes, however late, and then judges them.
+pub fn await_server(fd: c_int, flags: c_int) -> Result<()> {
+    Kernel(fd).await_input(flags & libc::MSG_DONTWAIT)?;
+    complete(fd);
+    Ok(())
+}
+
 /// Does this end's part. Returns false if it is too early, because TCP is still connecting.
 pub fn complete(fd: c_int) -> bool {
     state::inside(|| {
@@ -43,7 +50,7 @@ pub fn complete(fd: c_int) -> bool {
         if !matches!(role, Role::Invited | Role::Inviting) {
             return true;
         }
-        if slots::slot(fd).is_some_and(|slot| slot.receivers.swap(1, SeqCst) != 0) {
+        if slots::slot(fd).is_some_and(|slot| slot.users.swap(1, SeqCst) != 0) {
             while slots::get(fd) == role {
                 thread::sleep(Duration::from_millis(1));
             }
@@ -59,13 +66,13 @@ pub fn complete(fd: c_int) -> bool {
         if outcome.is_err() {
             slots::change(fd, Role::Plain);
         }
-        slots::slot(fd).inspect(|slot| slot.receivers.store(0, SeqCst));
+        slots::slot(fd).inspect(|slot| slot.users.store(0, SeqCst));
         true
     })
 }
 
 fn move_to_rdma(fd: c_int, is_server: bool) -> Verdict {
-    state::with(|state| state.check_usable(fd).and_then(|()| Ok(state.keeper()?)))?;
+    state::with(|state| state.keeper_for(fd))?;
     let rsocket = if is_server { invite(fd) } else { answer(fd) }?;
     state::with(|state| {
         let mut holders = Holders::of_fresh(fd)?;
@@ -124,7 +131,7 @@ fn listen_beside(fd: c_int) -> Result<c_int> {
 
 fn answer(fd: c_int) -> Verdict<c_int> {
     let mut first = [1; INVITATION.len()];
-    Kernel(fd).poll(POLLIN, patience());
+    Kernel(fd).poll(POLLIN, config::duration(c"RS_CONNECT_TIMEOUT_MS", 2000).as_millis() as c_int);
     let peer = Kernel(fd).peer()?;
     if Kernel(fd).receive(&mut first, libc::MSG_PEEK).is_err() || first != INVITATION {
         return Err(Reason::Because("the server did not send the RDMAV_FORK_SAFE handshake"));

@@ -4,13 +4,13 @@
 //! reports the annex has that event replaced by the annex's own.
 
 use std::ffi::c_int;
-use std::time::{Duration, Instant};
+use std::sync::atomic::Ordering::Relaxed;
 
 use libc::{EPOLL_CTL_ADD, EPOLL_CTL_DEL, EPOLL_CTL_MOD, EPOLLIN, epoll_event};
 
 use crate::abi::{Errno, Result};
 use crate::os::events::{self, NO_EVENT};
-use crate::os::quietly;
+
 use crate::os::socket::{Kernel, Rdma};
 use crate::slots::{self, Role};
 use crate::state::{self, State};
@@ -103,8 +103,21 @@ fn token(process: u32, annex: c_int) -> u64 {
 const MARK: u64 = 0x2_9d6b;
 
 /// The process and the annex.
-fn parse_token(data: u64) -> Option<(u32, c_int)> {
+#[inline]
+pub fn parse_token(data: u64) -> Option<(u32, c_int)> {
     (data >> 46 == MARK).then_some(((data >> 24) as u32 & 0x3f_ffff, data as c_int & 0xff_ffff))
+}
+
+/// Keeps count of the members.
+fn control_annex(annex: c_int, operation: c_int, rsocket: c_int, event: epoll_event) -> Result<()> {
+    events::control(Rdma(annex), operation, rsocket, event)?;
+    let members = &slots::slot(annex).ok_or(Errno::EBADF)?.users;
+    match operation {
+        EPOLL_CTL_ADD => _ = members.fetch_add(1, Relaxed),
+        EPOLL_CTL_DEL => _ = members.fetch_sub(1, Relaxed),
+        _ => {}
+    }
+    Ok(())
 }
 
 /// A gate is an epoll set, which the kernel will not watch exclusively.
@@ -190,7 +203,7 @@ impl State {
             self.start_relay(rsocket);
             return in_kernel();
         }
-        let in_annex = || events::control(Rdma(annex), operation, rsocket, event);
+        let in_annex = || control_annex(annex, operation, rsocket, event);
         holders.record(operation, watch, is_same_set, in_annex)
     }
 
@@ -201,10 +214,10 @@ impl State {
             Place::Kernel => events::control(Kernel(set), EPOLL_CTL_ADD, fd, event),
             Place::Gate(gate) => events::control(Kernel(set), EPOLL_CTL_ADD, gate, for_gate(event)),
             Place::Annex(rsocket) => {
-                events::control(Rdma(self.annex_of(set)?), EPOLL_CTL_ADD, rsocket, event)
+                control_annex(self.annex_of(set)?, EPOLL_CTL_ADD, rsocket, event)
             }
             Place::Nowhere(rsocket) => match slots::get(set) {
-                Role::Set(annex) => events::control(Rdma(annex), EPOLL_CTL_DEL, rsocket, NO_EVENT),
+                Role::Set(annex) => control_annex(annex, EPOLL_CTL_DEL, rsocket, NO_EVENT),
                 _ => Ok(()),
             },
         };
@@ -233,6 +246,7 @@ impl State {
         if let (Role::Set(annex), None) = (slots::get(set), heir) {
             self.sets.retain(|other| other.annex != annex);
             let _ = events::control(Kernel(set), EPOLL_CTL_DEL, annex, NO_EVENT);
+            slots::slot(annex).inspect(|slot| slot.users.store(0, Relaxed));
             Rdma(annex).close();
         }
     }
@@ -256,45 +270,5 @@ impl State {
 pub fn prepare(set: c_int) {
     if slots::role(set) == Role::InheritedSet {
         state::with(|state| state.serve_set(set));
-    }
-}
-
-/// Replaces annexes among the first `count` events by what they hold, and returns the new count.
-#[inline]
-pub fn expand(set: c_int, ready: &mut [epoll_event], mut count: usize) -> usize {
-    let mut index = count;
-    while let Some(previous) = index.checked_sub(1) {
-        index = previous;
-        let Some((process, annex)) = ready.get(index).and_then(|it| parse_token(it.u64)) else {
-            continue;
-        };
-        let is_ours = process == slots::owner() && slots::get(annex) == Role::Hidden;
-        if !is_ours && !slots::get(set).is_tracked() {
-            continue;
-        }
-        count -= 1;
-        ready.swap(index, count);
-        if is_ours {
-            let room = ready.get_mut(count..).unwrap_or_default();
-            count += quietly(|| events::wait(Rdma(annex), room, 0)).unwrap_or(0);
-        } else if count == 0 {
-            // The annex of another process that shares the set stays ready until that one looks.
-            std::thread::sleep(Duration::from_millis(1));
-        }
-    }
-    count
-}
-
-/// What is left of a wait, for when it must be repeated.
-pub struct Timer(Option<Instant>);
-
-impl Timer {
-    #[inline]
-    pub fn start() -> Self {
-        Self(slots::in_use().then(Instant::now))
-    }
-
-    pub fn left(&self, timeout: Duration) -> Duration {
-        timeout.saturating_sub(self.0.map_or(Duration::ZERO, |start| start.elapsed()))
     }
 }

@@ -1,8 +1,10 @@
 //! Descriptors that go where our exports do not reach: to stdio, or to another process.
 
 use std::ffi::c_int;
-use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicU32};
+
+use zerocopy::FromZeros;
 
 use crate::abi::{Errno, Result};
 use crate::anchor::Label;
@@ -12,17 +14,37 @@ use crate::slots::{self, Role};
 use crate::startup::Reason;
 use crate::{listener, rendezvous, state};
 
-/// Counts the claims of a whole family of forks. An owner that sees it move answers them before
-/// its next call, or its own bytes could overtake those that a child wrote earlier.
-static CLAIMS: Mapped<AtomicU32> = Mapped::new();
+/// What a whole family of forks shares.
+#[derive(FromZeros)]
+struct Family {
+    /// An owner that sees this count move answers the claims before its next call, or its own
+    /// bytes could overtake those that a child wrote earlier.
+    claims: AtomicU32,
+    /// By tag: whether another process has taken the connection up, and not merely inherited it.
+    wanted: [AtomicBool; 1 << u16::BITS],
+}
+
+static FAMILY: Mapped<Family> = Mapped::new();
 static ANSWERED: AtomicU32 = AtomicU32::new(0);
 
 pub fn prepare() -> Result<()> {
-    CLAIMS.get_or_map(libc::MAP_SHARED).map(drop).ok_or(Errno::ENOMEM)
+    FAMILY.get_or_map(libc::MAP_SHARED).map(drop).ok_or(Errno::ENOMEM)
 }
 
 fn claims() -> u32 {
-    CLAIMS.get().map_or(0, |claims| claims.load(SeqCst))
+    FAMILY.get().map_or(0, |family| family.claims.load(SeqCst))
+}
+
+fn wanted(label: Label) -> Option<&'static AtomicBool> {
+    FAMILY.get()?.wanted.get(usize::from(label.tag()))
+}
+
+pub fn set_wanted(label: Label, is_wanted: bool) {
+    wanted(label).inspect(|wanted| wanted.store(is_wanted, SeqCst));
+}
+
+pub fn is_wanted(label: Label) -> bool {
+    wanted(label).is_some_and(|wanted| wanted.load(SeqCst))
 }
 
 #[inline]
@@ -43,15 +65,25 @@ pub fn send_away(fd: c_int) {
         && slots::is_owner()
     {
         state::with(|state| state.mark_shared(rsocket));
+        Label::of(fd).inspect(|&label| set_wanted(label, true));
     }
     hand_over(fd);
 }
 
 /// Makes `fd` work without our help, for whoever holds it.
 pub fn hand_over(fd: c_int) {
-    if !slots::role(fd).is_tracked() {
-        return;
+    match slots::role(fd) {
+        Role::Plain | Role::Hidden => return,
+        Role::Fresh if slots::is_owner() => slots::change(fd, Role::Plain),
+        Role::Direct(_) if slots::is_owner() => {}
+        Role::Direct(_) | Role::Inherited => _ = Label::of(fd).inspect(|&it| set_wanted(it, true)),
+        _ => {}
     }
+    pass_on(fd);
+}
+
+/// Likewise, where nobody may want it.
+fn pass_on(fd: c_int) {
     let is_owner = slots::is_owner();
     match slots::get(fd) {
         Role::Direct(rsocket) if is_owner => state::with(|state| state.start_relay(rsocket)),
@@ -62,25 +94,29 @@ pub fn hand_over(fd: c_int) {
         Role::Direct(_) | Role::Inherited => {
             if let Some(label) = Label::of(fd) {
                 quietly(|| label.call_broker(fd));
-                CLAIMS.get().inspect(|claims| _ = claims.fetch_add(1, SeqCst));
+                FAMILY.get().inspect(|family| _ = family.claims.fetch_add(1, SeqCst));
             }
             if is_owner {
                 slots::change(fd, Role::Plain);
             }
         }
-        Role::Listening(mailbox) => quietly(|| listener::ask_for_port(mailbox)),
+        Role::Listening(mailbox) => {
+            quietly(|| listener::ask_for_port(mailbox, listener::Plea::Release))
+        }
         _ => {}
     }
 }
 
 /// Hands over what a new program would inherit.
 pub fn before_new_program() {
-    for (fd, role) in slots::in_use().then(slots::all).into_iter().flatten() {
+    for (fd, role) in
+        (slots::in_use() && slots::is_program()).then(slots::all).into_iter().flatten()
+    {
         if role.is_tracked() && quietly(|| os::survives_exec(fd)) {
-            hand_over(fd);
+            pass_on(fd);
         }
     }
-    if slots::in_use() && slots::is_owner() && slots::caller() == slots::Caller::Program {
+    if slots::in_use() && slots::is_owner() && slots::is_program() {
         state::with(|state| {
             state.inheritable_relays().into_iter().for_each(|rsocket| state.mark_shared(rsocket));
         });

@@ -3,14 +3,14 @@
 use std::cell::Cell;
 use std::ffi::c_int;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::{AtomicI32, AtomicU32, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU32, AtomicU64};
 
 use libc::epoll_event;
 use zerocopy::FromZeros;
 
 use crate::abi::{Errno, Result};
+use crate::os;
 use crate::os::memory::Mapped;
-use crate::os::{self, process};
 
 /// Declares [`Role`] with its packing into one word. Each variant may hold one number.
 macro_rules! roles {
@@ -82,8 +82,12 @@ impl Role {
 #[derive(FromZeros)]
 pub struct Slot {
     role: AtomicU64,
-    /// For an rsocket, the program's receives that are under way on it.
-    pub receivers: AtomicU32,
+    /// For an rsocket, the program's receives that are under way on it. For an annex, its members.
+    pub users: AtomicU32,
+    /// For an annex: whether the next wait asks the kernel before it.
+    pub kernel_goes_first: AtomicBool,
+    /// For a fresh socket, the count of [`FORKS`] when it was made.
+    pub forks: AtomicU32,
     /// One more than the epoll set that a socket joined before it connected, and with what.
     early_set: AtomicI32,
     early_events: AtomicU32,
@@ -112,6 +116,8 @@ pub const LIMIT: usize = PAGE * PAGE;
 static PAGES: [Mapped<[Slot; PAGE]>; PAGE] = [const { Mapped::new() }; PAGE];
 /// One more than the highest descriptor that has had a role.
 static END: AtomicI32 = AtomicI32::new(0);
+/// How often this process and those that it came from have forked.
+pub static FORKS: AtomicU32 = AtomicU32::new(0);
 /// The process that the table describes, once it has started to use RDMA.
 static OWNER: AtomicU32 = AtomicU32::new(0);
 
@@ -172,32 +178,38 @@ pub fn is_owner() -> bool {
 /// Whose code a thread is running.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Caller {
-    Unknown,
     Program,
     /// Ours or librdmacm's, with signals blocked: every call passes straight through.
     Library,
-    /// librdmacm's, in a poll that a handler of the program's may interrupt.
-    Poll,
+    /// librdmacm's, in a call that a handler of the program's may interrupt.
+    Rsocket,
     /// Other fork handlers, while ours hold the lock.
     Fork,
 }
 
 thread_local! {
-    pub static CALLER: Cell<Caller> = const { Cell::new(Caller::Unknown) };
+    pub static CALLER: Cell<Caller> = const { Cell::new(Caller::Program) };
     /// A child of `vfork` has used this thread's memory, and may be the one that runs now.
     static MAY_BE_BORROWED: Cell<bool> = const { Cell::new(false) };
 }
 
 #[inline]
 pub fn caller() -> Caller {
-    if !in_use() {
-        return Caller::Program;
+    if in_use() { CALLER.get() } else { Caller::Program }
+}
+
+/// Whether a call may be the program's.
+#[inline]
+pub fn is_program() -> bool {
+    matches!(caller(), Caller::Program | Caller::Rsocket)
+}
+
+/// Recognises librdmacm's service thread, which begins by waiting on a set of its own.
+#[inline]
+pub fn note_wait(set: c_int) {
+    if get(set) == Role::Hidden && caller() == Caller::Program && is_owner() {
+        CALLER.set(Caller::Library);
     }
-    if CALLER.get() == Caller::Unknown {
-        let is_service = process::thread_is_named(c"rsocket");
-        CALLER.set(if is_service { Caller::Library } else { Caller::Program });
-    }
-    CALLER.get()
 }
 
 /// The role that this thread's call must honour.
@@ -205,7 +217,7 @@ pub fn caller() -> Caller {
 pub fn role(fd: c_int) -> Role {
     match get(fd) {
         Role::Plain => Role::Plain,
-        _ if matches!(caller(), Caller::Library | Caller::Fork) => Role::Plain,
+        _ if !is_program() => Role::Plain,
         role if role.is_tracked() && MAY_BE_BORROWED.get() && !is_owner() => Role::Inherited,
         role => role,
     }

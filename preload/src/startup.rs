@@ -2,13 +2,13 @@
 
 use std::ffi::c_int;
 use std::fmt;
-use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::sync::{LazyLock, OnceLock};
 
 use crate::abi::Errno;
 use crate::config::{self, Selection};
-use crate::os::socket::{self, Kernel, Rdma};
+use crate::os::socket::{self, Rdma};
 use crate::os::{self, process, quietly, symbols};
 use crate::proto::address::Address;
 use crate::sys::fd;
@@ -45,10 +45,21 @@ static STARTED: OnceLock<Verdict<Selection>> = OnceLock::new();
 /// The process in which a thread is starting. A child forked meanwhile would wait for ever.
 static STARTING: AtomicU32 = AtomicU32::new(0);
 
+/// The kernel does a ring's work without us, and knows nothing of rsockets.
+static HAS_IO_URING: AtomicBool = AtomicBool::new(false);
+const IO_URING: Reason = Reason::Because("the program uses io_uring");
+
+pub fn note_io_uring() {
+    HAS_IO_URING.store(true, SeqCst);
+}
+
 /// Judges a socket that is to listen on `address`, or to connect to it.
 pub fn permit(address: &Address) -> Verdict {
     if address.ip().is_some_and(|ip| ip.to_canonical().is_loopback()) {
         return Err(Reason::Because("the address is loopback"));
+    }
+    if HAS_IO_URING.load(SeqCst) {
+        return Err(IO_URING);
     }
     let selection = match STARTED.get() {
         Some(started) => (*started)?,
@@ -77,6 +88,9 @@ fn start() -> Verdict<Selection> {
     if has_only_iwarp() && !config::is_on(c"RS_IWARP") {
         return Err(Reason::Because("iWARP shares TCP's ports, and RS_IWARP is not set"));
     }
+    if symbols::has_liburing() {
+        return Err(IO_URING);
+    }
     let wrong_library = || {
         warning!("librspreload.so needs the librdmacm.so.1 that it was built with; using TCP");
         Reason::Because("librdmacm.so.1 is missing, or is another implementation")
@@ -90,9 +104,13 @@ fn start() -> Verdict<Selection> {
     slots::take_ownership();
     let probe = above_low_numbers(|| socket::open_rdma(libc::AF_INET));
     // After librdmacm's own, so that ours take their lock first.
-    process::on_fork(state::before_fork, state::after_fork_in_parent, state::after_fork_in_child);
+    process::on_fork(
+        Some(state::before_fork),
+        Some(state::after_fork_in_parent),
+        Some(state::after_fork_in_child),
+    );
     let probe = probe?;
-    let is_ours = Kernel(probe).name().is_ok();
+    let is_ours = socket::is_ours(probe);
     Rdma(probe).close();
     is_ours.then_some(selection).ok_or_else(wrong_library)
 }

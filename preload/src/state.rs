@@ -4,6 +4,7 @@ use std::cell::Cell;
 use std::ffi::c_int;
 use std::mem::{self, ManuallyDrop};
 use std::sync::LazyLock;
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::Instant;
 
 use crate::abi::{Errno, Result};
@@ -39,6 +40,8 @@ pub struct State {
     pub forks: u64,
     /// The kernel refuses RDMA calls on files that were opened under other credentials.
     pub changed_credentials: bool,
+    /// When the keeper learnt that the process is ending.
+    pub ending_since: Option<Instant>,
     /// Rsockets to close once the lock is free, since closing may wait for the peer.
     pub closing: Vec<c_int>,
 }
@@ -82,10 +85,10 @@ pub fn with<R>(body: impl FnOnce(&mut State) -> R) -> R {
         let mut state = STATE.lock();
         let result = body(&mut state);
         let closing = mem::take(&mut state.closing);
-        let closer = (!closing.is_empty()).then(crate::ending::Closer::begin);
+
         drop(state);
         closing.into_iter().for_each(|rsocket| Rdma(rsocket).close());
-        drop(closer);
+
         result
     })
 }
@@ -118,6 +121,10 @@ type Held = ManuallyDrop<(Guard<'static, State>, Inside)>;
 
 thread_local! {
     static FORKING: Cell<Option<Held>> = const { Cell::new(None) };
+}
+
+pub extern "C" fn count_fork() {
+    slots::FORKS.fetch_add(1, SeqCst);
 }
 
 pub extern "C" fn before_fork() {
@@ -159,11 +166,10 @@ pub extern "C" fn after_fork_in_child() {
             role => role,
         };
         slots::change(fd, role);
-        slots::slot(fd)
-            .inspect(|slot| slot.receivers.store(0, std::sync::atomic::Ordering::SeqCst));
+        slots::slot(fd).inspect(|slot| slot.users.store(0, SeqCst));
     }
     crate::polling::forget_sleepers();
-    crate::ending::forget_closers();
+    crate::ending::forget_parent();
     // Dropping the rest would close descriptors a second time.
     let child = State { listeners, forks: parent.forks, ..State::default() };
     mem::forget(mem::replace(&mut *parent, child));

@@ -172,7 +172,8 @@ void pass_datagram(int from, int to, size_t length)
 
 static bool round_trip_is_settled(int a, int b)
 {
-	long before = on_rdma ? rdma_packets() : -1;
+	/* The preload leaves datagrams to the kernel. */
+	long before = net.socket == rsocket ? rdma_packets() : -1;
 
 	pass_datagram(a, b, 8);
 	pass_datagram(b, a, 8);

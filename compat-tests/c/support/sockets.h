@@ -93,6 +93,10 @@ int open_listener(void);
 /* A socket that is connected, or a non-blocking one that has begun to connect. */
 int dial(union address address);
 int start_dialling(union address address);
+/* Whether the kernel itself holds a TCP socket under this number. */
+bool is_kernel_tcp(int fd);
+/* A connection that was made by libc's calls is on RDMA if, and only if, `on_rdma` says so. */
+void check_transport(int fd);
 /* Waits for a connection and accepts it. */
 int take(int listener);
 struct pair pair_of(int listener, int client);

@@ -29,7 +29,7 @@ pub fn run_within(
     for _ in 0..ATTEMPTS {
         let (server, client) =
             (prepare(machine, program.server, ends.0)?, prepare(machine, program.client, ends.1)?);
-        let packets_before = packets_sent(machine, program)?;
+        let packets_before = if program.packets > 0 { packets_sent(machine)? } else { None };
         let server = match program.server {
             "" => None,
             _ => Some(start_server(machine.server(), server, program.ready, limit)?),
@@ -49,7 +49,9 @@ pub fn run_within(
         if let Some((original, copy)) = program.copies {
             machine.server().query(["cmp", original, copy])?;
         }
-        if let (Some(before), Some(after)) = (packets_before, packets_sent(machine, program)?) {
+        if let Some(before) = packets_before
+            && let Some(after) = packets_sent(machine)?
+        {
             ensure!(
                 after - before >= program.packets,
                 "only {} RDMA packets were sent",
@@ -87,7 +89,8 @@ fn prepare(machine: &Machine, line: &str, library: Library) -> Result<Command> {
     machine.permit(library.serve(command)?)
 }
 
-fn start_server(
+/// Returns once the kernel shows a new listener.
+pub fn start_server(
     node: &mut Node,
     command: Command,
     ready: Ready,
@@ -135,10 +138,10 @@ fn check_output(process: &Process, says: &[&str]) -> Result<()> {
     Ok(())
 }
 
-/// Soft-RoCE's count, where the row asks for it. Other devices have no such counter.
-fn packets_sent(machine: &mut Machine, program: &Program) -> Result<Option<u64>> {
+/// Soft-RoCE's count on the client's machine. Other devices have no such counter.
+pub fn packets_sent(machine: &mut Machine) -> Result<Option<u64>> {
     let device = machine.setting("COMPAT_DEVICE")?;
-    if program.packets == 0 || !device.starts_with("rxe") {
+    if !device.starts_with("rxe") {
         return Ok(None);
     }
     let counter = format!("/sys/class/infiniband/{device}/ports/1/hw_counters/sent_pkts");

@@ -17,7 +17,8 @@ pub fn cases() -> Result<Vec<Case>> {
     let differences = Arc::new(Differences::load()?);
     let mut cases = Vec::new();
     let mut compared = Vec::new();
-    for (directory, program) in programs()? {
+    // The preload's module runs its own suite.
+    for (directory, program) in programs()?.into_iter().filter(|(suite, _)| suite != "preload") {
         let executable = build::compiled(&format!("{directory}/{program}"));
         for case in list(&executable)? {
             let name = format!("{directory}::{program}::{case}");
@@ -83,7 +84,7 @@ fn sorted_entries(directory: &Path) -> Result<Vec<PathBuf>> {
 }
 
 /// Each program's directory and name.
-fn programs() -> Result<Vec<(String, String)>> {
+pub fn programs() -> Result<Vec<(String, String)>> {
     let stem = |path: &Path| path.file_stem().unwrap_or_default().to_string_lossy().into_owned();
     let mut programs = Vec::new();
     for directory in sorted_entries(&paths::source("c"))? {
@@ -96,7 +97,7 @@ fn programs() -> Result<Vec<(String, String)>> {
     Ok(programs)
 }
 
-fn list(executable: &Path) -> Result<Vec<String>> {
+pub fn list(executable: &Path) -> Result<Vec<String>> {
     let output = process::Command::new(executable)
         .arg("--list")
         .env("LD_PRELOAD", Library::Upstream65.file().or_else(|_| Library::Preloaded.file())?)
@@ -119,7 +120,7 @@ fn row_for(name: &str) -> &'static Suite {
         .unwrap_or(&DEFAULT)
 }
 
-fn command(suite: &Suite, directory: &str, executable: &Path, case: &str) -> Command {
+pub fn command(suite: &Suite, directory: &str, executable: &Path, case: &str) -> Command {
     let mut command = Command::new([&executable.to_string_lossy(), case]);
     command = command.env("COMPAT_COMMAND", paths::target("release/rdmacm").display());
     command.private_run = suite.private_mounts;
@@ -141,7 +142,7 @@ fn run(
     Ok(machine.server().run(command, Duration::from_secs(suite.seconds))?.clone())
 }
 
-fn run_ours(machine: &mut Machine, suite: &Suite, command: Command) -> Result<Process> {
+pub fn run_ours(machine: &mut Machine, suite: &Suite, command: Command) -> Result<Process> {
     let process = run(machine, suite, command, Library::Preloaded)?;
     if process.status == Some(Status::Exited(EXIT_SKIPPED)) {
         return Err(Skip::because(

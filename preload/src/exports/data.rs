@@ -12,9 +12,10 @@ use crate::os::checked;
 use crate::os::socket::{Kernel, Rdma, either};
 use crate::os::symbols::{rdma, real};
 use crate::sharing;
-use crate::slots::{self, Caller};
+use crate::sleeping::on_rsocket;
+use crate::slots;
 use crate::sys::cancel;
-use crate::transfer::{receive, sender};
+use crate::transfer::{self, receive, sender};
 
 macro_rules! receiving {
     ($fd:expr, $flags:expr, $($call:tt)+) => {
@@ -24,11 +25,11 @@ macro_rules! receiving {
 
 macro_rules! sending {
     ($fd:expr, $flags:expr, $($call:tt)+) => {
-        status(sender($fd, $flags).map(|socket| either!(socket, $($call)+)))
+        status(transfer::send($fd, $flags, |socket| either!(socket, $($call)+)))
     };
 }
 
-exports! {
+exports!(
     fn read(fd: c_int, data: *mut c_void, size: usize) -> isize {
         receiving!(fd, 0, read | rread(data, size))
     }
@@ -42,7 +43,11 @@ exports! {
     }
 
     fn recvfrom(
-        fd: c_int, data: *mut c_void, size: usize, flags: c_int, name: *mut sockaddr,
+        fd: c_int,
+        data: *mut c_void,
+        size: usize,
+        flags: c_int,
+        name: *mut sockaddr,
         name_size: *mut socklen_t,
     ) -> isize {
         receiving!(fd, flags, recvfrom | rrecvfrom(data, size, flags, name, name_size))
@@ -63,7 +68,12 @@ exports! {
     }
 
     fn __recvfrom_chk(
-        fd: c_int, data: *mut c_void, size: usize, room: usize, flags: c_int, name: *mut sockaddr,
+        fd: c_int,
+        data: *mut c_void,
+        size: usize,
+        room: usize,
+        flags: c_int,
+        name: *mut sockaddr,
         name_size: *mut socklen_t,
     ) -> isize {
         check_room(size, room);
@@ -71,7 +81,11 @@ exports! {
     }
 
     fn recvmmsg(
-        fd: c_int, messages: *mut mmsghdr, count: c_uint, flags: c_int, timeout: *mut libc::timespec,
+        fd: c_int,
+        messages: *mut mmsghdr,
+        count: c_uint,
+        flags: c_int,
+        timeout: *mut libc::timespec,
     ) -> c_int {
         status(receive(fd, flags, |socket| {
             let Rdma(rsocket) = socket else {
@@ -83,7 +97,8 @@ exports! {
                 if index > 0 && deadline.is_some_and(|it| it <= std::time::Instant::now()) {
                     return Err(Errno::EAGAIN);
                 }
-                let flags = flags & !libc::MSG_WAITFORONE | if waits { 0 } else { libc::MSG_DONTWAIT };
+                let flags =
+                    flags & !libc::MSG_WAITFORONE | if waits { 0 } else { libc::MSG_DONTWAIT };
                 checked(rdma::rrecvmsg(rsocket, message, flags)).map(|size| (size, true))
             }))
         }))
@@ -104,7 +119,11 @@ exports! {
     }
 
     fn sendto(
-        fd: c_int, data: *const c_void, size: usize, flags: c_int, name: *const sockaddr,
+        fd: c_int,
+        data: *const c_void,
+        size: usize,
+        flags: c_int,
+        name: *const sockaddr,
         name_size: socklen_t,
     ) -> isize {
         sending!(fd, flags, sendto | rsendto(data, size, flags, name, name_size))
@@ -117,9 +136,14 @@ exports! {
 
     fn sendmmsg(fd: c_int, messages: *mut mmsghdr, count: c_uint, flags: c_int) -> c_int {
         status(sender(fd, flags).and_then(|socket| match socket {
-            Kernel(_) => Ok(real::sendmmsg(fd, messages, count, flags)),
+            Kernel(_) => {
+                let read = if messages.is_null() { 0 } else { count.min(libc::UIO_MAXIOV as _) };
+                (0..read as usize)
+                    .for_each(|at| send_rights_away(&raw const (*messages.add(at)).msg_hdr));
+                Ok(real::sendmmsg(fd, messages, count, flags))
+            }
             Rdma(rsocket) => each_message(messages, count, |_, message| {
-                let sent = checked(rdma::rsendmsg(rsocket, message, flags))?;
+                let sent = checked(on_rsocket(|| rdma::rsendmsg(rsocket, message, flags)))?;
                 let parts = (0..message.msg_iovlen).map(|at| (*message.msg_iov.add(at)).iov_len);
                 Ok((sent, sent.cast_unsigned() == parts.sum()))
             }),
@@ -135,12 +159,17 @@ exports! {
     }
 
     fn splice(
-        from: c_int, from_at: *mut i64, to: c_int, to_at: *mut i64, size: usize, flags: c_uint,
+        from: c_int,
+        from_at: *mut i64,
+        to: c_int,
+        to_at: *mut i64,
+        size: usize,
+        flags: c_uint,
     ) -> isize {
         [from, to].into_iter().for_each(sharing::hand_over);
         real::splice(from, from_at, to, to_at, size, flags)
     }
-}
+);
 
 /// Runs `call`, which gives a size and whether to go on. An error counts only if it comes first.
 unsafe fn each_message(
@@ -170,7 +199,7 @@ unsafe fn each_message(
 /// Hands over the descriptors that a message passes.
 #[inline]
 unsafe fn send_rights_away(message: *const msghdr) {
-    if !slots::in_use() || message.is_null() || slots::caller() != Caller::Program {
+    if !slots::in_use() || message.is_null() || !slots::is_program() {
         return;
     }
     // SAFETY: the message is whole, and no entry is read past the end of its control buffer.
@@ -215,8 +244,11 @@ unsafe fn send_file<T: Copy + Into<i64> + TryFrom<i64>>(
             loop {
                 let (data, wanted) = (buffer.as_mut_ptr().cast(), (size - done).min(CHUNK));
                 let read = checked(libc::pread64(file, data, wanted, start + done as i64))?;
-                let sent =
-                    if read == 0 { 0 } else { checked(rdma::rwrite(rsocket, data, read as _))? };
+                let sent = if read == 0 {
+                    0
+                } else {
+                    checked(on_rsocket(|| rdma::rwrite(rsocket, data, read as _)))?
+                };
                 done += sent.cast_unsigned();
                 // The kernel also stops short of 2 GiB.
                 if read == 0 || sent < read || done == size || done > i32::MAX as usize - 2 * CHUNK

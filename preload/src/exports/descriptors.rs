@@ -3,19 +3,20 @@
 use std::ffi::{c_int, c_long, c_uint, c_ulong, c_void};
 
 use super::status;
+use crate::abi::verbs::{ibv_comp_channel, ibv_context};
 use crate::abi::{Errno, Result};
 use crate::descriptors::{self, duplicate, note_use};
 use crate::os::socket::{self, Rdma};
-use crate::os::symbols::{Symbol, real};
+use crate::os::symbols::{self, Symbol, real};
 use crate::os::{self, checked};
-use crate::slots::{self, Role};
-use crate::{state, transfer};
+use crate::slots::{self, Caller, Role};
+use crate::{config, sharing, startup, state, transfer};
 
 const SIOCATMARK: c_ulong = 0x8905;
 
 pub(super) static SYSCALL: Symbol = Symbol::new("syscall\0");
 
-exports! {
+exports!(
     fn close(fd: c_int) -> c_int {
         status(descriptors::close(fd, || checked(real::close(fd))))
     }
@@ -48,11 +49,15 @@ exports! {
     }
 
     fn fcntl(fd: c_int, command: c_int, argument: usize) -> c_int {
-        status(control(fd, command, || checked_control(real::fcntl(fd, command, argument))))
+        status(control(fd, command, argument, || {
+            checked_control(real::fcntl(fd, command, argument))
+        }))
     }
 
     fn fcntl64(fd: c_int, command: c_int, argument: usize) -> c_int {
-        status(control(fd, command, || checked_control(real::fcntl64(fd, command, argument))))
+        status(control(fd, command, argument, || {
+            checked_control(real::fcntl64(fd, command, argument))
+        }))
     }
 
     fn ioctl(fd: c_int, request: c_ulong, argument: *mut c_void) -> c_int {
@@ -62,10 +67,17 @@ exports! {
             *argument.cast::<c_int>().as_mut().ok_or(Errno::EFAULT)? = value as c_int;
             Ok(0)
         };
-        let carrier = || slots::role(fd).is_tracked().then(|| transfer::sender(fd, libc::MSG_DONTWAIT));
+        let carrier =
+            || slots::role(fd).is_tracked().then(|| transfer::sender(fd, libc::MSG_DONTWAIT));
         // The kernel reads the request as 32 bits.
         status(match request as c_uint as c_ulong {
             libc::FIONBIO => change_flags(fd, in_kernel),
+            libc::FIOASYNC if slots::role(fd).is_tracked() => {
+                if argument.cast::<c_int>().as_ref().is_some_and(|&is_on| is_on != 0) {
+                    sharing::hand_over(fd);
+                }
+                in_kernel()
+            }
             request @ (libc::FIONREAD | SIOCATMARK) => match carrier() {
                 Some(Ok(Rdma(rsocket))) if request == libc::FIONREAD => {
                     answer(os::quietly(|| socket::unread(rsocket)))
@@ -78,11 +90,39 @@ exports! {
     }
 
     fn eventfd(count: c_uint, flags: c_int) -> c_int {
-        descriptors::opened(real::eventfd(count, flags))
+        // An rsocket call that sleeps may need one to be woken by. A handler's is seldom the same.
+        let is_waker = (count, flags) == (0, libc::EFD_CLOEXEC | libc::EFD_NONBLOCK);
+        match real::eventfd(count, flags) {
+            fd @ 0.. if is_waker && slots::caller() == Caller::Rsocket => {
+                descriptors::opened_by_library(fd)
+            }
+            fd => descriptors::opened(fd),
+        }
+    }
+
+    // The kernel gives a channel the lowest free number, which the program may have plans for.
+    fn ibv_create_comp_channel(context: *mut ibv_context) -> *mut ibv_comp_channel {
+        let channel = symbols::create_comp_channel(context);
+        if slots::caller() == Caller::Library
+            && let Some(channel) = channel.as_mut()
+        {
+            channel.fd = os::quietly(|| descriptors::move_up(channel.fd));
+            // The device may have been added since the keeper started.
+            [channel.fd, (*context).async_fd].into_iter().for_each(note_use);
+        }
+        channel
     }
 
     // Some runtimes make these calls by number, although they go through libc for the rest.
-    fn syscall(number: c_long, a: usize, b: usize, c: usize, d: usize, e: usize, f: usize) -> c_long {
+    fn syscall(
+        number: c_long,
+        a: usize,
+        b: usize,
+        c: usize,
+        d: usize,
+        e: usize,
+        f: usize,
+    ) -> c_long {
         let real: unsafe extern "C" fn(c_long, ...) -> c_long = std::mem::transmute(SYSCALL.next());
         let (fd, in_kernel) = (a as c_int, || checked(real(number, a, b, c, d, e, f) as c_int));
         match number {
@@ -95,10 +135,30 @@ exports! {
             libc::SYS_accept4 if slots::role(fd).is_tracked() => {
                 super::sockets::accept4(fd, b as *mut _, c as *mut _, d as c_int).into()
             }
+            libc::SYS_read
+            | libc::SYS_readv
+            | libc::SYS_recvfrom
+            | libc::SYS_recvmsg
+            | libc::SYS_write
+            | libc::SYS_writev
+            | libc::SYS_sendto
+            | libc::SYS_sendmsg
+            | libc::SYS_sendfile
+                if matches!(slots::role(fd), Role::Direct(_) | Role::Inherited) =>
+            {
+                sharing::hand_over(fd);
+                real(number, a, b, c, d, e, f)
+            }
+            libc::SYS_io_uring_setup if config::is_on(c"RS_REFUSE_IO_URING") => {
+                status(Err(Errno::ENOSYS))
+            }
+            libc::SYS_io_uring_setup => {
+                status(in_kernel().inspect(|_| startup::note_io_uring())).into()
+            }
             _ => real(number, a, b, c, d, e, f),
         }
     }
-}
+);
 
 /// Other negative results are values, such as a process group from `F_GETOWN`.
 fn checked_control(result: c_int) -> Result<c_int> {
@@ -114,11 +174,20 @@ fn close_range_by(first: u32, last: u32, flags: c_int, call: impl Fn(u32, u32) -
     status(descriptors::close_range(first, last, piece).map(|()| 0))
 }
 
-fn control(fd: c_int, command: c_int, call: impl FnOnce() -> Result<c_int>) -> Result<c_int> {
+fn control(
+    fd: c_int,
+    command: c_int,
+    argument: usize,
+    call: impl FnOnce() -> Result<c_int>,
+) -> Result<c_int> {
     match command {
         libc::F_DUPFD | libc::F_DUPFD_CLOEXEC => duplicate(fd, None, call),
         libc::F_SETFL => {
             note_use(fd);
+            // Only the kernel can raise SIGIO.
+            if argument as c_int & libc::O_ASYNC != 0 {
+                sharing::hand_over(fd);
+            }
             change_flags(fd, call)
         }
         // The keeper may be replacing the socket.

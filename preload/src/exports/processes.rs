@@ -3,9 +3,9 @@
 use std::ffi::{c_int, c_void};
 
 use crate::abi::Errno;
-use crate::os::quietly;
 use crate::os::symbols::{Symbol, real};
-use crate::{ending, sharing};
+use crate::os::{process, quietly};
+use crate::{ending, sharing, state};
 
 /// The body of an export that calls `$before` with its first two arguments, and then jumps to the
 /// function that this returns. The arguments stay untouched, however many there are.
@@ -76,6 +76,7 @@ macro_rules! hooks {
 
 hooks! {
     execl execle execlp execv execve execvp execvpe execveat fexecve => |_, _| ending::before_exec();
+    daemon => |_, _| ending::before_daemon();
     posix_spawn posix_spawnp system popen => |_, _| sharing::before_new_program();
     posix_spawn_file_actions_adddup2 => |_, fd| sharing::send_away(fd);
     fdopen dprintf vdprintf __dprintf_chk __vdprintf_chk preadv2 preadv64v2 pwritev2 pwritev64v2
@@ -89,7 +90,7 @@ extern "C" fn missing() -> c_int {
     -1
 }
 
-exports! {
+exports!(
     fn _exit(status: c_int) {
         ending::before_exit(false);
         real::_exit(status);
@@ -98,7 +99,7 @@ exports! {
     fn _Exit(status: c_int) {
         _exit(status);
     }
-}
+);
 
 /// Looking a function up is not safe in a signal handler, so all are looked up now. Constructors
 /// that run before this one look up what they call.
@@ -106,6 +107,7 @@ extern "C" fn start() {
     real::look_up_all();
     super::descriptors::SYSCALL.next();
     look_up_hooked();
+    process::on_fork(Some(state::count_fork), None, None);
 }
 
 /// Runs after the program's `atexit` handlers, which may still use their sockets.

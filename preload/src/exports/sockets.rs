@@ -1,6 +1,7 @@
 //! Making sockets, their names and their options.
 
 use std::ffi::{c_int, c_void};
+use std::sync::atomic::Ordering::Relaxed;
 use std::{ptr, slice};
 
 use libc::{SOL_SOCKET, sockaddr, socklen_t};
@@ -18,14 +19,14 @@ use crate::startup::{self, Reason};
 use crate::sys::log::{self, Level, info};
 use crate::{connecting, listener, options, rendezvous, state, transfer};
 
-exports! {
+exports!(
     fn socket(family: c_int, kind: c_int, protocol: c_int) -> c_int {
         let fd = descriptors::opened(real::socket(family, kind, protocol));
         let is_tcp = [libc::AF_INET, libc::AF_INET6].contains(&family)
             && kind & !(libc::SOCK_NONBLOCK | libc::SOCK_CLOEXEC) == libc::SOCK_STREAM
             && [0, libc::IPPROTO_TCP].contains(&protocol);
-        if fd >= 0 && is_tcp {
-            descriptors::mark_fresh(fd);
+        if fd >= 0 && is_tcp && slots::is_program() {
+            descriptors::mark_fresh(fd, slots::FORKS.load(Relaxed));
         }
         fd
     }
@@ -41,7 +42,9 @@ exports! {
         let in_kernel = || checked(real::listen(fd, backlog)).map(drop);
         let result = match slots::role(fd) {
             Role::Direct(_) | Role::Connecting(_) => Err(Errno::EINVAL),
-            Role::Fresh | Role::Listening(_) | Role::Serving(_) => listener::listen(fd, backlog, in_kernel),
+            Role::Fresh | Role::Listening(_) | Role::Serving(_) => {
+                listener::listen(fd, backlog, in_kernel)
+            }
             _ => in_kernel(),
         };
         status(result.map(|()| 0))
@@ -99,7 +102,9 @@ exports! {
 
     fn getsockname(fd: c_int, name: *mut sockaddr, size: *mut socklen_t) -> c_int {
         match slots::role(fd) {
-            Role::Direct(rsocket) | Role::Connecting(rsocket) => rdma::rgetsockname(rsocket, name, size),
+            Role::Direct(rsocket) | Role::Connecting(rsocket) => {
+                rdma::rgetsockname(rsocket, name, size)
+            }
             _ => match Label::of(fd) {
                 Some(label) => status(write_name(&label.local(), name, size)),
                 None => real::getsockname(fd, name, size),
@@ -117,13 +122,25 @@ exports! {
         }
     }
 
-    fn setsockopt(fd: c_int, level: c_int, name: c_int, value: *const c_void, size: socklen_t) -> c_int {
-        let set = |socket| checked(either!(socket, setsockopt | rsetsockopt(level, name, value, size)));
+    fn setsockopt(
+        fd: c_int,
+        level: c_int,
+        name: c_int,
+        value: *const c_void,
+        size: socklen_t,
+    ) -> c_int {
+        let set =
+            |socket| checked(either!(socket, setsockopt | rsetsockopt(level, name, value, size)));
         let set_direct = |rsocket| {
             let is_anchors = level == SOL_SOCKET && options::TIMEOUTS.contains(&name);
-            set(Rdma(rsocket)).inspect(|_| _ = is_anchors.then(|| set(Kernel(fd))))
+            state::inside(|| set(Rdma(rsocket)))
+                .inspect(|_| _ = is_anchors.then(|| set(Kernel(fd))))
         };
         status(match slots::role(fd) {
+            // Its completions would never come.
+            Role::Direct(_) if (level, name) == (SOL_SOCKET, libc::SO_ZEROCOPY) => {
+                Err(Errno::EOPNOTSUPP)
+            }
             Role::Direct(rsocket) => set_direct(rsocket),
             Role::Connecting(_) | Role::Listening(_) | Role::Serving(_) => state::with(|state| {
                 let rsocket = match slots::get(fd) {
@@ -137,11 +154,18 @@ exports! {
         })
     }
 
-    fn getsockopt(fd: c_int, level: c_int, name: c_int, value: *mut c_void, size: *mut socklen_t) -> c_int {
-        let get = |socket| checked(either!(socket, getsockopt | rgetsockopt(level, name, value, size)));
+    fn getsockopt(
+        fd: c_int,
+        level: c_int,
+        name: c_int,
+        value: *mut c_void,
+        size: *mut socklen_t,
+    ) -> c_int {
+        let get =
+            |socket| checked(either!(socket, getsockopt | rgetsockopt(level, name, value, size)));
         let asks = |wanted: &[c_int]| level == SOL_SOCKET && wanted.contains(&name);
         status(match slots::role(fd) {
-            Role::Direct(rsocket) => get(Rdma(rsocket)),
+            Role::Direct(rsocket) => state::inside(|| get(Rdma(rsocket))),
             Role::Failed(errno) if asks(&[libc::SO_ERROR]) => get(Kernel(fd)).inspect(|_| {
                 slots::change(fd, Role::Plain);
                 ptr::copy((&raw const errno).cast::<u8>(), value.cast(), *size as usize);
@@ -152,7 +176,7 @@ exports! {
             _ => get(Kernel(fd)).or_else(|error| on_stand_in(fd, error, get)),
         })
     }
-}
+);
 
 /// An anchor has no options of TCP or IP, so a new TCP socket answers for it.
 fn on_stand_in(

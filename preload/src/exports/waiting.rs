@@ -10,20 +10,36 @@ use super::{check_room, status};
 use crate::abi::{Errno, Result};
 use crate::os::process::{self, Signals};
 use crate::os::symbols::real;
-use crate::os::{self, events, quietly};
+use crate::os::{self, checked, events, quietly};
 use crate::slots::{self, Caller, Role};
 use crate::sys::{cancel, heap};
-use crate::{descriptors, polling, sets};
+use crate::{descriptors, polling, set_wait, sets, sleeping};
 
-exports! {
+exports!(
     fn poll(entries: *mut pollfd, count: nfds_t, timeout: c_int) -> c_int {
         let Some(entries) = special_entries(entries, count) else {
             return real::poll(entries, count, timeout);
         };
-        status(polling::poll(entries, from_milliseconds(timeout).and_then(after), None).map(as_count))
+        status(
+            polling::poll(entries, from_milliseconds(timeout).and_then(after), None).map(as_count),
+        )
     }
 
-    fn ppoll(entries: *mut pollfd, count: nfds_t, timeout: *const timespec, mask: *const sigset_t) -> c_int {
+    fn ppoll(
+        entries: *mut pollfd,
+        count: nfds_t,
+        timeout: *const timespec,
+        mask: *const sigset_t,
+    ) -> c_int {
+        if slots::caller() == Caller::Rsocket && mask.is_null() && !entries.is_null() {
+            let sleeps = duration(timeout) != Ok(Some(Duration::ZERO));
+            let entries = slice::from_raw_parts_mut(entries, count as usize);
+            return status(sleeping::ppoll(entries, |entries, mask| {
+                // librdmacm would swallow a signal that interrupted a mere look.
+                let mask = mask.filter(|_| sleeps).map_or(ptr::null(), |mask| &mask.0);
+                checked(real::ppoll(entries.as_mut_ptr(), count, timeout, mask))
+            }));
+        }
         let Some(entries) = special_entries(entries, count) else {
             return real::ppoll(entries, count, timeout, mask);
         };
@@ -37,20 +53,31 @@ exports! {
     }
 
     fn __ppoll_chk(
-        entries: *mut pollfd, count: nfds_t, timeout: *const timespec, mask: *const sigset_t,
+        entries: *mut pollfd,
+        count: nfds_t,
+        timeout: *const timespec,
+        mask: *const sigset_t,
         room: usize,
     ) -> c_int {
         check_room(count as usize, room / size_of::<pollfd>());
         ppoll(entries, count, timeout, mask)
     }
 
-    fn select(count: c_int, read: *mut fd_set, write: *mut fd_set, except: *mut fd_set, timeout: *mut timeval) -> c_int {
+    fn select(
+        count: c_int,
+        read: *mut fd_set,
+        write: *mut fd_set,
+        except: *mut fd_set,
+        timeout: *mut timeval,
+    ) -> c_int {
         let Some(selection) = Selection::if_special(count, [read, write, except]) else {
             return real::select(count, read, write, except, timeout);
         };
         let end = match timeout.as_ref() {
             Some(it) if it.tv_sec < 0 || it.tv_usec < 0 => return status(Err(Errno::EINVAL)),
-            Some(it) => after(Duration::from_secs(it.tv_sec as _) + Duration::from_micros(it.tv_usec as _)),
+            Some(it) => {
+                after(Duration::from_secs(it.tv_sec as _) + Duration::from_micros(it.tv_usec as _))
+            }
             None => None,
         };
         let result = selection.wait(end, None);
@@ -62,13 +89,20 @@ exports! {
     }
 
     fn pselect(
-        count: c_int, read: *mut fd_set, write: *mut fd_set, except: *mut fd_set,
-        timeout: *const timespec, mask: *const sigset_t,
+        count: c_int,
+        read: *mut fd_set,
+        write: *mut fd_set,
+        except: *mut fd_set,
+        timeout: *const timespec,
+        mask: *const sigset_t,
     ) -> c_int {
         let Some(selection) = Selection::if_special(count, [read, write, except]) else {
             return real::pselect(count, read, write, except, timeout, mask);
         };
-        status(deadline(timeout).and_then(|end| selection.wait(end, mask.as_ref().copied().map(Signals))))
+        status(
+            deadline(timeout)
+                .and_then(|end| selection.wait(end, mask.as_ref().copied().map(Signals))),
+        )
     }
 
     fn epoll_create(size: c_int) -> c_int {
@@ -90,27 +124,35 @@ exports! {
     }
 
     fn epoll_wait(set: c_int, ready: *mut epoll_event, room: c_int, timeout: c_int) -> c_int {
-        wait_on_set(set, ready, room, || from_milliseconds(timeout), |left| {
-            real::epoll_wait(set, ready, room, left.map_or(timeout, to_milliseconds))
+        slots::note_wait(set);
+        wait_on_set(set, (ready, room), Ok(from_milliseconds(timeout)), ptr::null(), || {
+            real::epoll_wait(set, ready, room, timeout)
         })
     }
 
-    fn epoll_pwait(set: c_int, ready: *mut epoll_event, room: c_int, timeout: c_int, mask: *const sigset_t) -> c_int {
-        wait_on_set(set, ready, room, || from_milliseconds(timeout), |left| {
-            real::epoll_pwait(set, ready, room, left.map_or(timeout, to_milliseconds), mask)
+    fn epoll_pwait(
+        set: c_int,
+        ready: *mut epoll_event,
+        room: c_int,
+        timeout: c_int,
+        mask: *const sigset_t,
+    ) -> c_int {
+        wait_on_set(set, (ready, room), Ok(from_milliseconds(timeout)), mask, || {
+            real::epoll_pwait(set, ready, room, timeout, mask)
         })
     }
 
     fn epoll_pwait2(
-        set: c_int, ready: *mut epoll_event, room: c_int, timeout: *const timespec,
+        set: c_int,
+        ready: *mut epoll_event,
+        room: c_int,
+        timeout: *const timespec,
         mask: *const sigset_t,
     ) -> c_int {
-        wait_on_set(set, ready, room, || duration(timeout).ok().flatten(), |left| match left {
-            Some(left) => real::epoll_pwait(set, ready, room, to_milliseconds(left), mask),
-            None => real::epoll_pwait2(set, ready, room, timeout, mask),
-        })
+        let in_kernel = || real::epoll_pwait2(set, ready, room, timeout, mask);
+        wait_on_set(set, (ready, room), duration(timeout), mask, in_kernel)
     }
-}
+);
 
 fn as_count(count: usize) -> c_int {
     count as c_int
@@ -122,10 +164,6 @@ fn after(timeout: Duration) -> Option<Instant> {
 
 fn from_milliseconds(timeout: c_int) -> Option<Duration> {
     timeout.try_into().ok().map(Duration::from_millis)
-}
-
-fn to_milliseconds(timeout: Duration) -> c_int {
-    events::milliseconds_until(after(timeout))
 }
 
 unsafe fn duration(timeout: *const timespec) -> Result<Option<Duration>> {
@@ -143,7 +181,7 @@ pub(super) unsafe fn deadline(timeout: *const timespec) -> Result<Option<Instant
 }
 
 fn may_have_special() -> bool {
-    slots::in_use() && slots::caller() == Caller::Program
+    slots::in_use() && slots::is_program()
 }
 
 /// The list, if the kernel cannot poll it alone.
@@ -159,31 +197,41 @@ unsafe fn special_entries<'a>(entries: *mut pollfd, count: nfds_t) -> Option<&'a
     entries.iter().any(|entry| polling::is_special(entry.fd)).then_some(entries)
 }
 
-/// Waits by `call`, which is given what is left of the time-out if it must be repeated.
+/// `in_kernel` is the program's own call.
 #[inline]
 unsafe fn wait_on_set(
     set: c_int,
-    ready: *mut epoll_event,
-    room: c_int,
-    timeout: impl Fn() -> Option<Duration>,
-    call: impl Fn(Option<Duration>) -> c_int,
+    (ready, room): (*mut epoll_event, c_int),
+    timeout: Result<Option<Duration>>,
+    mask: *const sigset_t,
+    in_kernel: impl FnOnce() -> c_int,
 ) -> c_int {
+    let is_valid = !ready.is_null() && (1..=MAX_EVENTS).contains(&room);
+    let (Ok(timeout), true) = (timeout, is_valid) else { return in_kernel() };
     sets::prepare(set);
-    let (timer, mut left) = (sets::Timer::start(), None);
-    loop {
-        let count = call(left);
-        if count <= 0 || !slots::in_use() {
-            return count;
+    // SAFETY: the program passed room for this many, and the mask is null or its own.
+    unsafe {
+        let list = || slice::from_raw_parts_mut(ready, room as usize);
+        if let Some(annex) = set_wait::busy_annex(set) {
+            let mask = mask.as_ref().copied().map(Signals);
+            let wait = || set_wait::wait((set, annex), list(), timeout, mask);
+            return status(quietly(wait).map(as_count));
         }
-        // SAFETY: the program passed room for this many.
-        let ready = unsafe { slice::from_raw_parts_mut(ready, room as usize) };
-        let count = sets::expand(set, ready, count as usize);
-        left = if count == 0 { timeout().map(|timeout| timer.left(timeout)) } else { None };
-        if count > 0 || left == Some(Duration::ZERO) {
-            return as_count(count);
+        // The set may gain an annex while we sleep.
+        let (timer, mut count) = (set_wait::Timer::start(timeout), in_kernel());
+        while count > 0 && slots::in_use() {
+            count = as_count(set_wait::expand(set, list(), count as usize, None));
+            if count > 0 || timer.left() == Some(Duration::ZERO) {
+                break;
+            }
+            count = real::epoll_pwait(set, ready, room, events::milliseconds(timer.left()), mask);
         }
+        count
     }
 }
+
+/// The kernel refuses more.
+const MAX_EVENTS: c_int = c_int::MAX / size_of::<epoll_event>() as c_int;
 
 /// The arguments of `select`. Its sets may be larger or smaller than an `fd_set`.
 struct Selection {

@@ -1,7 +1,7 @@
 //! Epoll sets, counters and time-outs.
 
 use std::ffi::c_int;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use libc::{epoll_event, pollfd};
 
@@ -63,10 +63,15 @@ pub fn take(counter: c_int) -> Result<()> {
     checked(unsafe { real::read(counter, (&raw mut one).cast(), 8) }).map(drop)
 }
 
-/// The time-out for `poll` that ends no earlier than `deadline`.
-pub fn milliseconds_until(deadline: Option<Instant>) -> c_int {
-    deadline.map_or(-1, |deadline| {
-        let left = deadline.saturating_duration_since(Instant::now());
-        left.as_nanos().div_ceil(1_000_000).try_into().unwrap_or(c_int::MAX)
+/// The time-out for `poll` that is no shorter than `time`.
+pub fn milliseconds(time: Option<Duration>) -> c_int {
+    time.map_or(-1, |time| {
+        let part = time.subsec_nanos().div_ceil(1_000_000);
+        let whole = time.as_secs().saturating_mul(1000).saturating_add(part.into());
+        whole.try_into().unwrap_or(c_int::MAX)
     })
+}
+
+pub fn milliseconds_until(deadline: Option<Instant>) -> c_int {
+    milliseconds(deadline.map(|deadline| deadline.saturating_duration_since(Instant::now())))
 }

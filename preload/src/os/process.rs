@@ -18,15 +18,9 @@ unsafe extern "C" {
 pub struct Signals(pub sigset_t);
 
 impl Signals {
-    pub fn those(wanted: impl Fn(c_int) -> bool) -> Self {
+    fn none() -> Self {
         // SAFETY: zeroes are the empty set.
-        unsafe {
-            let mut set = std::mem::zeroed();
-            for signal in (1..=libc::SIGRTMAX()).filter(|&signal| wanted(signal)) {
-                libc::sigaddset(&mut set, signal);
-            }
-            Self(set)
-        }
+        Self(unsafe { std::mem::zeroed() })
     }
 
     pub fn all() -> Self {
@@ -38,23 +32,12 @@ impl Signals {
         }
     }
 
-    pub fn has(&self, signal: c_int) -> bool {
-        // SAFETY: the set is initialised.
-        unsafe { libc::sigismember(&self.0, signal) == 1 }
-    }
-
     /// Blocks these in this thread as well, until the result is dropped.
     pub fn block(&self) -> Blocked {
         let mut before = *self;
         // SAFETY: both sets outlive the call.
         unsafe { libc::pthread_sigmask(libc::SIG_BLOCK, &self.0, &mut before.0) };
         Blocked(before)
-    }
-
-    /// A descriptor that is readable while one of these is pending.
-    pub fn watch(&self) -> Result<c_int> {
-        // SAFETY: the set outlives the call.
-        checked(unsafe { libc::signalfd(-1, &self.0, libc::SFD_CLOEXEC) })
     }
 
     /// Makes this the mask for an instant. It fails with EINTR if a handler ran.
@@ -88,13 +71,6 @@ pub fn spawn(name: &CStr, body: extern "C" fn(*mut c_void) -> *mut c_void) -> Re
     Ok(())
 }
 
-pub fn thread_is_named(wanted: &CStr) -> bool {
-    let mut name = [0_u8; 16];
-    // SAFETY: a name has at most 16 bytes.
-    unsafe { libc::prctl(libc::PR_GET_NAME, name.as_mut_ptr()) };
-    name.starts_with(wanted.to_bytes_with_nul())
-}
-
 pub fn program_name() -> &'static [u8] {
     // SAFETY: libc sets it to a C string before any code of ours runs.
     unsafe { CStr::from_ptr(program_invocation_short_name) }.to_bytes()
@@ -121,11 +97,17 @@ pub fn random() -> u64 {
     value
 }
 
-pub type ForkHandler = unsafe extern "C" fn();
+pub type ForkHandler = Option<unsafe extern "C" fn()>;
 
 pub fn on_fork(before: ForkHandler, in_parent: ForkHandler, in_child: ForkHandler) {
     // SAFETY: the handlers are never unloaded.
-    unsafe { libc::pthread_atfork(Some(before), Some(in_parent), Some(in_child)) };
+    unsafe { libc::pthread_atfork(before, in_parent, in_child) };
+}
+
+/// Returns the child's id, or 0 in the child.
+pub fn fork() -> Result<libc::pid_t> {
+    // SAFETY: there are no pointers.
+    checked(unsafe { libc::fork() })
 }
 
 /// What `exit` does to stdio's streams as its last step.
@@ -136,14 +118,12 @@ pub fn flush_streams() {
 
 /// Forks a child that dies with this thread. Returns its id, or 0 in the child.
 pub fn fork_successor() -> Result<libc::pid_t> {
-    // SAFETY: there are no pointers.
-    unsafe {
-        let child = checked(libc::fork())?;
-        if child == 0 {
-            libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL);
-        }
-        Ok(child)
+    let child = fork()?;
+    if child == 0 {
+        // SAFETY: there are no pointers.
+        unsafe { libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL) };
     }
+    Ok(child)
 }
 
 /// Passes signals on to `child` until it ends, and returns how it did. All must be blocked.
@@ -171,7 +151,7 @@ pub fn end_like(status: c_int) {
             let signal = libc::WTERMSIG(status);
             libc::signal(signal, libc::SIG_DFL);
             libc::raise(signal);
-            drop(Blocked(Signals::those(|_| false)));
+            drop(Blocked(Signals::none()));
         }
         real::_exit(libc::WEXITSTATUS(status));
     }

@@ -44,6 +44,12 @@ pub fn open_rdma(family: c_int) -> Result<c_int> {
     checked(unsafe { rdma::rsocket(family, kind, 0) })
 }
 
+/// Whether an rsocket is one of our library's. rdma-core's refuse this command.
+pub fn is_ours(rsocket: c_int) -> bool {
+    // SAFETY: there are no pointers.
+    unsafe { rdma::rfcntl(rsocket, libc::F_GETFD, 0) >= 0 }
+}
+
 /// Two connected, non-blocking datagram sockets.
 pub fn pair() -> Result<[c_int; 2]> {
     let kind = libc::SOCK_DGRAM | libc::SOCK_NONBLOCK | libc::SOCK_CLOEXEC;
@@ -151,6 +157,13 @@ impl Socket {
         // SAFETY: the size is the buffer's.
         checked(unsafe { either!(self, recv | rrecv(data, buffer.len(), flags)) })
             .map(isize::cast_unsigned)
+    }
+
+    /// Peeks, waiting as a receive with `flags` would.
+    pub fn await_input(self, flags: c_int) -> Result<()> {
+        let (mut byte, flags) = (0_u8, flags | libc::MSG_PEEK);
+        // SAFETY: the size is the buffer's.
+        checked(unsafe { either!(self, recv | rrecv((&raw mut byte).cast(), 1, flags)) }).map(drop)
     }
 
     /// Never blocks, and raises no SIGPIPE.

@@ -1,6 +1,8 @@
 //! The functions that our exports stand in front of, and those of librdmacm.
 
-use std::ffi::{CStr, c_char, c_int, c_long, c_uint, c_ulong, c_void};
+use std::ffi::{CStr, CString, OsStr, c_int, c_long, c_uint, c_ulong, c_void};
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::path::Path;
 use std::ptr;
 use std::sync::atomic::{AtomicPtr, Ordering};
 
@@ -10,6 +12,7 @@ use libc::{
 };
 
 use crate::abi::Errno;
+use crate::abi::verbs::{ibv_comp_channel, ibv_context};
 
 /// A function that is looked up by name on first use.
 pub struct Symbol {
@@ -187,21 +190,73 @@ libraries! {
 static LIBRDMACM: AtomicPtr<c_void> = AtomicPtr::new(ptr::null_mut());
 
 /// Loads librdmacm, which a process that never needs it is spared. Says whether it has every call.
+///
+/// It is the one that the process has, else the one that came with this file, else the system's.
 pub fn load_librdmacm() -> bool {
     const SONAME: &CStr = c"librdmacm.so.1";
-    // SAFETY: the name is a C string.
-    let library = unsafe { libc::dlopen(SONAME.as_ptr().cast::<c_char>(), libc::RTLD_NOW) };
-    LIBRDMACM.store(library, Ordering::Relaxed);
-    !library.is_null() && rdma::look_up_all()
+    let beside = |name| {
+        let path = own_directory()?.join(name).into_os_string();
+        open(&CString::new(path.into_vec()).ok()?, 0)
+    };
+    let library = open(SONAME, libc::RTLD_NOLOAD)
+        .or_else(|| ["librdmacm.so", "../librdmacm.so.1"].into_iter().find_map(beside))
+        .or_else(|| open(SONAME, 0));
+    library.inspect(|&library| LIBRDMACM.store(library, Ordering::Relaxed)).is_some()
+        && rdma::look_up_all()
 }
 
-/// Makes librdmacm open the devices now.
-pub fn open_devices() {
-    // SAFETY: the count may be null, and the list is given back once.
+fn open(name: &CStr, flags: c_int) -> Option<*mut c_void> {
+    // SAFETY: the name is a C string. A failure's message is not left for the program.
     unsafe {
-        match rdma::rdma_get_devices(ptr::null_mut()) {
-            0 => 0,
-            list => rdma::rdma_free_devices(list),
-        }
+        let library = libc::dlopen(name.as_ptr(), libc::RTLD_NOW | flags);
+        library.is_null().then(|| libc::dlerror()).is_none().then_some(library)
+    }
+}
+
+/// `None` if this file was named by a relative path, which may lead elsewhere by now.
+fn own_directory() -> Option<&'static Path> {
+    // SAFETY: zeroes are valid for the description, whose name lasts as long as we are loaded.
+    let file = unsafe {
+        let mut about: libc::Dl_info = std::mem::zeroed();
+        (libc::dladdr(ptr::from_ref(&LIBRDMACM).cast(), &mut about) != 0).then_some(())?;
+        CStr::from_ptr(about.dli_fname)
     };
+    Path::new(OsStr::from_bytes(file.to_bytes())).parent().filter(|it| it.is_absolute())
+}
+
+pub fn has_liburing() -> bool {
+    !Symbol::new("io_uring_submit\0").within(|| libc::RTLD_DEFAULT).is_null()
+}
+
+/// libibverbs' own, which may have been loaded where `RTLD_NEXT` does not look.
+pub unsafe fn create_comp_channel(context: *mut ibv_context) -> *mut ibv_comp_channel {
+    type Function = unsafe extern "C" fn(*mut ibv_context) -> *mut ibv_comp_channel;
+    static SYMBOL: Symbol = Symbol::new("ibv_create_comp_channel\0");
+    let loaded = || open(c"libibverbs.so.1", libc::RTLD_NOLOAD).unwrap_or(libc::RTLD_NEXT);
+    let address = if SYMBOL.next().is_null() { SYMBOL.within(loaded) } else { SYMBOL.next() };
+    // SAFETY: the function of this name has this type, and the caller keeps its contract.
+    unsafe {
+        match std::mem::transmute::<*mut c_void, Option<Function>>(address) {
+            Some(function) => function(context),
+            None => {
+                Errno::ENOSYS.set();
+                ptr::null_mut()
+            }
+        }
+    }
+}
+
+/// Makes librdmacm open the devices now, and tells `note` of each descriptor that they have.
+pub fn open_devices(note: impl Fn(c_int)) {
+    // SAFETY: the count may be null. The list ends with null, and is given back once.
+    unsafe {
+        let list = rdma::rdma_get_devices(ptr::null_mut());
+        if list != 0 {
+            let contexts = ptr::with_exposed_provenance::<*const ibv_context>(list as usize);
+            for context in (0..).map_while(|index| (*contexts.add(index)).as_ref()) {
+                [context.cmd_fd, context.async_fd].into_iter().for_each(&note);
+            }
+            rdma::rdma_free_devices(list);
+        }
+    }
 }
