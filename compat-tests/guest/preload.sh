@@ -59,7 +59,7 @@ http_client() {
 }
 
 asyncio_server() { exec python3 "$source/python/echo.py" server "$address" $port; }
-asyncio_client() { python3 "$source/python/echo.py" client "$address" $port <payload | cmp - payload; }
+asyncio_client() { seq 150000 | python3 "$source/python/echo.py" client "$address" $port | cmp - payload; }
 
 listen=TCP-LISTEN:$port,bind=$address,reuseaddr
 socat_file_server() { socat -u "$listen" CREATE:copy && cmp copy payload; }

@@ -41,10 +41,13 @@ CASE(ioctl_and_fcntl64)
 CASE(accept4_and_fstat)
 {
 	int listener = open_listener(), client = dial(local_name(listener));
-	int server = accept4(listener, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
+	union address peer;
+	socklen_t size = sizeof(peer);
+	int server = accept4(listener, &peer.any, &size, SOCK_NONBLOCK | SOCK_CLOEXEC);
 	struct stat one, copy, other;
 
 	check_transport(server);
+	CHECK(size == size_of(peer) && same_address(peer, local_name(client)));
 	CHECK_EQ(fcntl(server, F_GETFD), FD_CLOEXEC);
 	CHECK_EQ(fcntl(client, F_GETFD), 0);
 	CHECK_ERRNO(receive_byte(server), EAGAIN);
@@ -170,6 +173,7 @@ CASE(stdio_and_splice)
 	CHECK(fgets(line, sizeof(line), stream) && !strcmp(line, "line 1\n"));
 	CHECK(same_address(peer_name(pair.server), local_name(pair.client)));
 	OK(set_option(pair.server, IPPROTO_TCP, TCP_NODELAY, 1));
+	OK(fclose(stream));
 
 	pair = pair_of(pair.listener, tcp_socket());
 	CHECK(!pipe(ends) && write(ends[1], "piped", 5) == 5);

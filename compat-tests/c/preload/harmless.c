@@ -1,5 +1,5 @@
 /* What these print must be the same with the preload as without. */
-#include <dirent.h>
+#include <sys/stat.h>
 #include <sys/time.h>
 
 #include "preload/transcript.h"
@@ -13,12 +13,11 @@ CASE(each_call_may_come_first_in_a_constructor)
 
 CASE(calls_in_a_process_without_rdma)
 {
-	int threads = 0;
+	struct stat tasks;
 
 	transcribe_calls();
-	for (DIR *tasks = opendir("/proc/self/task"); readdir(tasks);)
-		threads++;
-	printf("%d entries for threads\n", threads);
+	OK(stat("/proc/self/task", &tasks));
+	printf("%ld threads\n", (long)tasks.st_nlink - 2);
 }
 
 static void transcribe_on_signal(int number)

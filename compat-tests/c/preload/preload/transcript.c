@@ -155,14 +155,16 @@ static void transcribe(int call, const struct kind *kind)
 	FD_SET(fd, &set);
 	errno = UNTOUCHED_ERRNO;
 #define MAKE(expression) if (index++ == call) result = expression;
+	/* cppcheck-suppress[nullPointer,resourceLeak] */
 	CALLS(MAKE)
 
 	int length = snprintf(line, sizeof(line), "%s %d: %s = %ld, errno %d; %.7s %d %d %d %x %d %d\n",
-			      kind->name, fd, call_names[call], result, errno, bytes, number, size,
+			      kind->name, fd, call_names[call], result, errno, bytes, number, (int)size,
 			      name.sin_family, entry.revents, FD_ISSET(fd, &set), event.data.fd);
 
 	if (write(STDOUT_FILENO, line, length) != length)
 		_exit(3);
+	/* cppcheck-suppress resourceLeak ; the caller closes what was opened */
 }
 
 void transcribe_calls(void)
