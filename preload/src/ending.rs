@@ -3,7 +3,7 @@
 //! The keeper does the work of ending. Programs exit from signal handlers, which may have
 //! interrupted the holder of any lock, so the thread that exits takes none.
 
-use std::ffi::c_int;
+use std::ffi::{c_int, c_void};
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU32};
 use std::time::{Duration, Instant};
@@ -32,12 +32,13 @@ pub static ALARM: AtomicI32 = AtomicI32::new(-1);
 static IS_ENDING: AtomicBool = AtomicBool::new(false);
 /// It is `exit`, which has run librdmacm's own flush.
 static IS_ORDERLY: AtomicBool = AtomicBool::new(false);
+static MAIN_HAS_LEFT: AtomicBool = AtomicBool::new(false);
 static REPORTS: AtomicU32 = AtomicU32::new(0);
 static MAY_END: AtomicBool = AtomicBool::new(false);
 
 pub fn forget_parent() {
     ALARM.store(-1, SeqCst);
-    [&IS_ENDING, &MAY_END].into_iter().for_each(|flag| flag.store(false, SeqCst));
+    [&IS_ENDING, &MAY_END, &MAIN_HAS_LEFT].into_iter().for_each(|flag| flag.store(false, SeqCst));
 }
 
 fn owns_rdma() -> bool {
@@ -182,6 +183,33 @@ pub fn before_exit(is_orderly: bool) {
         }
         begin(is_orderly);
         await_keeper();
+    }
+}
+
+pub fn before_thread_exit() {
+    if process::is_main_thread() {
+        MAIN_HAS_LEFT.store(true, SeqCst);
+        if owns_rdma() {
+            state::inside(exit_with_last_thread);
+        }
+    }
+}
+
+/// A process whose main thread has left ends with its last thread, and ours must not count.
+pub fn exit_with_last_thread() {
+    extern "C" fn watch(_: *mut c_void) -> *mut c_void {
+        loop {
+            std::thread::sleep(REPORT_EVERY);
+            // The main thread stays in the count, and this one is in it too.
+            if process::status_figure("Threads:") == Some(2 + OUR_THREADS)
+                && process::main_thread_is_gone()
+            {
+                std::process::exit(0)
+            }
+        }
+    }
+    if MAIN_HAS_LEFT.swap(false, SeqCst) {
+        let _ = process::spawn(c"rspreload", watch);
     }
 }
 

@@ -50,6 +50,7 @@ impl Keeper {
             .and_then(|()| process::spawn(c"rspreload", run))
             .inspect_err(|_| Rdma(set).close())?;
         ending::ALARM.store(alarm.0, SeqCst);
+        ending::exit_with_last_thread();
         let _kept = [alarm, socket].map(Own::keep);
         Ok(keeper)
     }

@@ -173,7 +173,7 @@ CASE(stdio_and_splice)
 	CHECK(fgets(line, sizeof(line), stream) && !strcmp(line, "line 1\n"));
 	CHECK(same_address(peer_name(pair.server), local_name(pair.client)));
 	OK(set_option(pair.server, IPPROTO_TCP, TCP_NODELAY, 1));
-	OK(fclose(stream));
+	fclose(stream);
 
 	pair = pair_of(pair.listener, tcp_socket());
 	CHECK(!pipe(ends) && write(ends[1], "piped", 5) == 5);

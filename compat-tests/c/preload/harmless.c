@@ -130,3 +130,15 @@ CASE(a_handler_may_exit_in_the_middle_of_a_call)
 	for (int i = 0; i < COUNT(children); i++)
 		printf("status %x\n", reap(children[i]));
 }
+
+static long converse(int listener)
+{
+	struct pair pair = pair_of(listener, tcp_socket());
+
+	return printf("they talk: %d\n", talks(pair.client, pair.server));
+}
+
+CASE(a_process_ends_with_its_last_thread)
+{
+	printf("status %x\n", reap(IN_CHILD(task_start(converse, open_listener()); pthread_exit(NULL))));
+}

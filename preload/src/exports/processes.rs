@@ -76,6 +76,7 @@ macro_rules! hooks {
 
 hooks! {
     execl execle execlp execv execve execvp execvpe execveat fexecve => |_, _| ending::before_exec();
+    pthread_exit => |_, _| ending::before_thread_exit();
     daemon => |_, _| ending::before_daemon();
     posix_spawn posix_spawnp system popen => |_, _| sharing::before_new_program();
     posix_spawn_file_actions_adddup2 => |_, fd| sharing::send_away(fd);

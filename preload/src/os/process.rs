@@ -81,13 +81,26 @@ pub fn descriptor_limit() -> c_int {
     unsafe { libc::sysconf(libc::_SC_OPEN_MAX) }.try_into().unwrap_or(c_int::MAX)
 }
 
-/// A number that `/proc/self/status` gives, such as `"Threads:"`.
-pub fn status_figure(label: &str) -> Option<usize> {
+fn status<T>(label: &str, parse: impl FnOnce(&str) -> Option<T>) -> Option<T> {
     let mut buffer = [0; 4096];
     let status = crate::sys::fd::read_file(c"/proc/self/status", &mut buffer).ok()?;
     let value =
         status.split(|&byte| byte == b'\n').find_map(|it| it.strip_prefix(label.as_bytes()));
-    str::from_utf8(value?).ok()?.trim().parse().ok()
+    parse(str::from_utf8(value?).ok()?.trim())
+}
+
+/// A number that `/proc/self/status` gives, such as `"Threads:"`.
+pub fn status_figure(label: &str) -> Option<usize> {
+    status(label, |value| value.parse().ok())
+}
+
+pub fn main_thread_is_gone() -> bool {
+    status("State:", |state| Some(state.starts_with('Z'))) == Some(true)
+}
+
+pub fn is_main_thread() -> bool {
+    // SAFETY: there are no pointers.
+    unsafe { libc::gettid() == libc::getpid() }
 }
 
 pub fn random() -> u64 {
