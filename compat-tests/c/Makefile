@@ -30,7 +30,8 @@ $(PROGRAMS): %: %.o $$(@D)/support.a $(OUT)/support.a $$(filter $$(@D)/preload.s
 	$(CC) -pthread -o $@ -Wl,--no-as-needed,--allow-shlib-undefined,--start-group $^ \
 		-Wl,--end-group $(LIBRDMACM) -libverbs
 
-$(OUT)/memcheck: $(call objects,memcheck.c differential/*.c) $(OUT)/support.a
+# Without short_path, whose wrappers suit only its own connection.
+$(OUT)/memcheck: $(filter-out %/short_path.o,$(call objects,memcheck.c differential/*.c)) $(OUT)/support.a
 	$(CC) -pthread -o $@ -Wl,--allow-shlib-undefined $^ $(LIBRDMACM) -libverbs
 
 $(PRELOADS): $(OUT)/%.so: $$(call objects,$$*/*.c)

@@ -13,6 +13,8 @@ CASE(every_case)
 {
 	const struct test_case *test;
 
+	/* valgrind reports to its own copy of this descriptor. */
+	CHECK(freopen("/dev/null", "w", stdout));
 	for (int i = 0; (test = case_at(i)); i++) {
 		/* valgrind refuses the first one's limit, and the second one would upset the rest. */
 		if (!strcmp(test->name, "without_descriptors") ||

@@ -42,10 +42,8 @@ impl Id {
             }
             locked.bound_device().inspect_err(|_| explain::too_early(self, "connect"))?;
             let param = locked.conn_param(Message::Request, offer, (u8::MAX, u8::MAX))?;
-            locked.kernel()?.connect(param, locked.local_ece).inspect_err(|&error| {
-                let needs = "a resolved route, on an id that has never connected";
-                explain::refused_command(self, "connect", needs, error);
-            })?;
+            let started = locked.kernel()?.connect(param, locked.local_ece);
+            started.inspect_err(|&error| explain::unconnected(self, error))?;
             locked.connect_data = Vec::new();
             locked.phase = Phase::Connecting;
             locked.expect(Step::Connect);

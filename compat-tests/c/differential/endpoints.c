@@ -157,9 +157,11 @@ CASE(passive_with_the_callers_pd)
 	struct ibv_pd *pd =
 		ibv_alloc_pd(cm_bound_id("id", RDMA_PS_TCP, address_of_client(AF_INET))->verbs);
 	struct ibv_qp_init_attr request = cm_qp_attributes(IBV_QPT_RC);
+	struct rdma_addrinfo *address = look_up(RAI_PASSIVE, RDMA_PS_TCP, 0);
 	struct rdma_cm_id *listener = NULL;
 
-	TRACE(rdma_create_ep(&listener, look_up(RAI_PASSIVE, RDMA_PS_TCP, 0), pd, &request));
+	TRACE(rdma_create_ep(&listener, address, pd, &request));
+	rdma_freeaddrinfo(address);
 
 	struct rdma_cm_id *id = take_request(listener);
 
@@ -187,6 +189,8 @@ CASE(without_a_qp_and_refused)
 	active->ai_port_space = 0;
 	TRACE(rdma_create_ep(&refused, active, NULL, NULL));
 	TRACE_TRUE(refused == NULL);
+	rdma_freeaddrinfo(passive);
+	rdma_freeaddrinfo(active);
 }
 
 CASE(active_datagram)

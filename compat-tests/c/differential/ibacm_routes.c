@@ -81,6 +81,11 @@ static struct rdma_addrinfo *look_up(const char *node, struct rdma_addrinfo hint
 	return found;
 }
 
+static void trace_look_up(const char *node, struct rdma_addrinfo hints)
+{
+	rdma_freeaddrinfo(look_up(node, hints));
+}
+
 CASE(routes_af_ib_entries_and_connect_data)
 {
 	const char *ipv4 = case_setting("COMPAT_SERVER_ADDR"),
@@ -89,23 +94,24 @@ CASE(routes_af_ib_entries_and_connect_data)
 	struct rdma_addrinfo hints = { .ai_port_space = RDMA_PS_TCP };
 
 	ibacm_start(IBACM_UNIX, ibacm_answer);
-	rdma_freeaddrinfo(look_up(ipv4, hints));
-	rdma_freeaddrinfo(look_up(ipv6, hints));
-	look_up(ipv4, (struct rdma_addrinfo){ .ai_flags = RAI_PASSIVE });
-	look_up(ipv4, (struct rdma_addrinfo){ .ai_flags = RAI_NOROUTE, .ai_qp_type = IBV_QPT_UD });
-	look_up(ipv6, (struct rdma_addrinfo){ .ai_flags = RAI_NUMERICHOST | RAI_FAMILY,
-					      .ai_family = AF_IB });
+	trace_look_up(ipv4, hints);
+	trace_look_up(ipv6, hints);
+	trace_look_up(ipv4, (struct rdma_addrinfo){ .ai_flags = RAI_PASSIVE });
+	trace_look_up(ipv4,
+		      (struct rdma_addrinfo){ .ai_flags = RAI_NOROUTE, .ai_qp_type = IBV_QPT_UD });
+	trace_look_up(ipv6, (struct rdma_addrinfo){ .ai_flags = RAI_NUMERICHOST | RAI_FAMILY,
+						    .ai_family = AF_IB });
 
 	hints.ai_src_addr = address_of(ipv4, 99);
 	hints.ai_src_len = address_length(hints.ai_src_addr);
 	hints.ai_route = &wanted;
 	hints.ai_route_len = sizeof(wanted);
-	look_up(ipv4, hints);
+	trace_look_up(ipv4, hints);
 	hints.ai_route = &wanted.path;
 	hints.ai_route_len = sizeof(wanted.path);
-	look_up(ipv4, hints);
+	trace_look_up(ipv4, hints);
 
-	look_up(NULL, (struct rdma_addrinfo){
+	trace_look_up(NULL, (struct rdma_addrinfo){
 			      .ai_family = AF_IB,
 			      .ai_port_space = RDMA_PS_IB,
 			      .ai_src_addr = address_of_client(AF_IB),
@@ -137,9 +143,9 @@ CASE(two_paths_and_none)
 	struct rdma_addrinfo hints = { .ai_port_space = RDMA_PS_TCP };
 
 	ibacm_start(IBACM_UNIX, add_an_alternate_path);
-	look_up(node, hints);
+	trace_look_up(node, hints);
 	ibacm_behave(have_no_data);
-	look_up(node, hints);
+	trace_look_up(node, hints);
 	trace_events();
 	cm_client(RDMA_PS_TCP, address_of_client(AF_INET), address_of_server(AF_INET));
 }
@@ -157,4 +163,5 @@ CASE(endpoint_uses_the_route_it_is_given)
 	CHECK_EQ(rdma_create_ep(&id, found->ai_next, NULL, NULL), 0);
 	trace_id(id);
 	TRACE(ibacm_request_count());
+	rdma_freeaddrinfo(found);
 }

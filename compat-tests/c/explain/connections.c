@@ -23,8 +23,11 @@ static void connect_in_vain(enum rdma_port_space ps, enum rdma_cm_event_type eve
 	struct rdma_cm_id *client = new_client(ps);
 
 	cm_create_qp(client);
-	CHECK_EQ(rdma_connect(client, NULL), 0);
-	cm_expect(client, event);
+	/* Soft-iWARP is refused within the call. */
+	if (rdma_connect(client, NULL))
+		CHECK_EQ(errno, ECONNREFUSED);
+	else
+		cm_expect(client, event);
 	SAID("warn: ", server_text(), case_setting("COMPAT_DEVICE"),
 	     "nothing listens on that address and RDMA port: start the server");
 }

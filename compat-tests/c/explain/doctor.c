@@ -13,7 +13,10 @@ static const char *diagnosis(void)
 	CHECK(doctor);
 	text[fread(text, 1, sizeof(text) - 1, doctor)] = '\0';
 	fputs(text, stdout);
-	CHECK_EQ(pclose(doctor), 0);
+
+	int status = pclose(doctor);
+
+	CHECK_EQ(status, 0);
 	return text;
 }
 

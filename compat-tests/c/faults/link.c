@@ -1,4 +1,5 @@
 /* Two hosts with a bad cable. The client spoils it, and the server runs until it is killed. */
+#include <dlfcn.h>
 #include <pthread.h>
 
 #include "machine.h"
@@ -100,17 +101,45 @@ CASE(a_socket_through_loss)
 	OK(rclose(fd));
 }
 
-CASE(a_socket_across_a_partition)
+/* Soft-RoCE takes a retry count of 7 for "never give up", which no adapter does. */
+enum { AS_ASKED = -1, FOR_EVER = 7 };
+static atomic_int retries = AS_ASKED;
+
+int ibv_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int attr_mask)
 {
-	int fd = dial(echo_address()), idle = dial(echo_address());
+	typeof(ibv_modify_qp) *real = dlvsym(RTLD_NEXT, "ibv_modify_qp", "IBVERBS_1.1");
+
+	if (retries != AS_ASKED)
+		attr->retry_cnt = retries;
+	return real(qp, attr, attr_mask);
+}
+
+static int dial_with_retries(int count)
+{
+	retries = count;
+
+	int fd = dial(echo_address());
+
+	CHECK(echoes(fd, 100));
+	return fd;
+}
+
+CASE(sockets_across_a_partition)
+{
+	int patient = dial_with_retries(FOR_EVER), closed = dial_with_retries(FOR_EVER);
+	int doomed = dial_with_retries(6);
 	char byte;
 
-	CHECK(echoes(fd, 100) && echoes(idle, 100));
 	LOSE("100%");
-	send_text(fd, "lost");
-	CHECK_ERRNO(rrecv(fd, &byte, 1, 0), ETIMEDOUT);
-	CHECK_ERRNO(rsend(fd, "x", 1, MSG_NOSIGNAL), EPIPE);
-	OK(rclose(fd));
+	send_text(patient, "delayed");
+	send_text(closed, "lost");
+	send_text(doomed, "lost");
+	OK(rclose(closed));
+	CHECK_ERRNO(rrecv(doomed, &byte, 1, 0), ETIMEDOUT);
+	CHECK_ERRNO(rsend(doomed, "x", 1, MSG_NOSIGNAL), EPIPE);
+	OK(rclose(doomed));
+	CHECK_ERRNO(rrecv(patient, &byte, 1, MSG_DONTWAIT), EAGAIN);
 	LOSE("0%");
-	CHECK(echoes(idle, 100) && echoes(dial(echo_address()), 100));
+	CHECK(receives(patient, "delayed"));
+	OK(rclose(dial_with_retries(AS_ASKED)));
 }

@@ -1,9 +1,9 @@
 /* rsockets under cancellation, fork and shortage. */
 #include <sys/resource.h>
-#include <sys/stat.h>
 
 #include "child.h"
 #include "container.h"
+#include "said.h"
 #include "sockets.h"
 #include "support/thread.h"
 #include "support/trials.h"
@@ -75,11 +75,8 @@ CASE(out_of_descriptors)
 CASE(out_of_locked_memory)
 {
 	struct rlimit limit = { .rlim_max = 8 << 20 };
-	char log[4096] = "";
 
-	OK(chmod(".", 0777));
-	setenv("RDMACM_LOG", "warn", 1);
-	setenv("RDMACM_LOG_FILE", "log", 1);
+	said_start("warn");
 	OK(setrlimit(RLIMIT_MEMLOCK, &limit));
 	container_enter();
 	trial_shortage = ENOMEM;
@@ -90,9 +87,7 @@ CASE(out_of_locked_memory)
 		CHECK_EQ(errno, ENOMEM);
 		release();
 	}
-	CHECK(read(open("log", O_RDONLY), log, sizeof(log) - 1) > 0);
-	puts(log);
-	CHECK(strstr(log, "more bytes of locked memory, and the limit is 49152"));
+	CHECK_TEXT(said_text(), "more bytes of locked memory, and the limit is 49152");
 }
 
 static void receive(void *pair)

@@ -16,9 +16,9 @@ const char *said_in(int file);
 
 /* Exactly one line was written since the last call, and it has these parts in this order. */
 #define SAID(...) CHECK_LINE(said_text(), __VA_ARGS__)
-#define CHECK_LINE(text, ...) said_check(__FILE__, __LINE__, true, text, __VA_ARGS__, NULL)
+#define CHECK_LINE(text, ...) said_check(__FILE__, __LINE__, true, text, __VA_ARGS__, (char *)NULL)
 /* The text, of however many lines, has these parts in this order. */
-#define CHECK_TEXT(text, ...) said_check(__FILE__, __LINE__, false, text, __VA_ARGS__, NULL)
+#define CHECK_TEXT(text, ...) said_check(__FILE__, __LINE__, false, text, __VA_ARGS__, (char *)NULL)
 void said_check(const char *file, int line, bool is_one_line, const char *text, ...);
 
 /* As sprintf. Each result stays valid for the next 7 calls. */

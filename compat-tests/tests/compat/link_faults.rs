@@ -5,10 +5,10 @@ use anyhow::{Context, Result};
 use compat_tests::{Command, Kind, Library, Machine, build};
 use std::time::Duration;
 
-const LIMIT: Duration = Duration::from_secs(180);
+const LIMIT: Duration = Duration::from_secs(120);
 
 pub fn cases() -> Vec<Case> {
-    ["connections_across_a_partition", "a_socket_through_loss", "a_socket_across_a_partition"]
+    ["connections_across_a_partition", "a_socket_through_loss", "sockets_across_a_partition"]
         .map(|client| {
             Case::new(Kind::TwoHosts, &format!("faults::link::{client}"), move |machine| {
                 let outcome = run(machine, client);

@@ -1,31 +1,41 @@
 //! rping and the differential programs under valgrind.
 
 use crate::runner::Case;
-use anyhow::Result;
-use compat_tests::programs::{self, PROGRAMS, Program};
-use compat_tests::{Command, Kind, Library, Machine, build, paths};
+use anyhow::{Result, ensure};
+use compat_tests::{Command, Handle, Kind, Library, Machine, Node, build, paths};
 use std::time::Duration;
 
+const LIMIT: Duration = Duration::from_secs(600);
+
 pub fn cases() -> Vec<Case> {
-    vec![
-        Case::new(Kind::Main, "memcheck::rping", rping).wrecks_network(true),
-        Case::new(Kind::Main, "memcheck::differential", differential).wrecks_network(true),
-    ]
+    let name = "memcheck::rping_and_the_differential_programs";
+    vec![Case::new(Kind::Main, name, run).wrecks_network(true)]
 }
 
-fn rping(machine: &mut Machine) -> Result<()> {
-    let plain = PROGRAMS.iter().find(|program| program.name == "rping::ipv4");
-    let plain = plain.ok_or_else(|| anyhow::anyhow!("rping has no row"))?;
-    let [server, client] = [plain.server, plain.client]
-        .map(|line| &*format!("{{SOURCE}}/guest/memcheck.sh {line}").leak());
-    let program = Program { server, client, ..*plain };
-    programs::run(machine, &program, (Library::Preloaded, Library::Preloaded))
-}
-
-fn differential(machine: &mut Machine) -> Result<()> {
-    let [script, program] = [paths::source("guest/memcheck.sh"), build::compiled("memcheck")];
-    let command =
-        Command::new([&script.to_string_lossy(), &program.to_string_lossy(), "every_case"]);
-    machine.server().run(Library::Preloaded.serve(command)?, Duration::from_secs(900))?.check()?;
+/// They run side by side, because valgrind keeps one processor busy for long.
+fn run(machine: &mut Machine) -> Result<()> {
+    let address = machine.setting("COMPAT_SERVER_ADDR")?;
+    let rping = |role| ["rping", role, "-a", &address, "-C", "5", "-V"];
+    let node = machine.server();
+    let differential =
+        start(node, [&*build::compiled("memcheck").to_string_lossy(), "every_case"])?;
+    let server = start(node, rping("-s"))?;
+    let listens = node.watch(server, LIMIT, |server| server.stderr.contains(": listening"))?;
+    ensure!(listens, "rping never listened");
+    let client = start(node, rping("-c"))?;
+    for process in [differential, client, server] {
+        let log = &node.wait(process, LIMIT)?.check()?.stderr;
+        ensure!(log.contains(": connected"), "it made no connection on our library");
+    }
     Ok(())
+}
+
+/// The log shows whose library runs. The witness would load a second libc, which defeats valgrind.
+fn start<const N: usize>(node: &mut Node, argv: [&str; N]) -> Result<Handle> {
+    let script = paths::source("guest/memcheck.sh");
+    let mut command = Command::new([&*script.to_string_lossy()].into_iter().chain(argv))
+        .env("LIBRARY", Library::Preloaded.file()?.display())
+        .env("RDMACM_LOG", "info");
+    command.private_run = true;
+    node.start(command)
 }

@@ -1,6 +1,7 @@
-//! What an event means.
+//! What an event means, and why a connection was not made.
 
 use super::addresses::{unresolved, unrouted};
+use super::refused_command;
 use crate::abi::Errno;
 use crate::abi::cma::*;
 use crate::cm::event::{Event, Name};
@@ -51,6 +52,24 @@ fn describe(event: &Event) {
             warning!("{id}: {name}: {error}; see the kernel's log");
         }
         _ => {}
+    }
+}
+
+/// iWARP connects TCP within the call, so the call itself can fail as an event would.
+pub fn unconnected(id: &Id, error: Errno) {
+    match error {
+        Errno::ECONNREFUSED => refused(id, reject::NO_LISTENER),
+        Errno::ETIMEDOUT | Errno::EHOSTUNREACH | Errno::ENETUNREACH => {
+            warning!(
+                "{id}: cannot connect: {error}; check the address, and that its TCP port passes"
+            )
+        }
+        _ => refused_command(
+            id,
+            "connect",
+            "a resolved route, on an id that has never connected",
+            error,
+        ),
     }
 }
 

@@ -10,7 +10,7 @@ mod ids;
 mod queues;
 
 pub(super) use addresses::{listening, not_listening, unbound, unresolved, unrouted};
-pub(super) use events::event;
+pub(super) use events::{event, unconnected};
 pub(super) use host::{no_channel, no_devices, unlisted, unopened};
 pub(super) use ids::{no_id, refused_command, too_early, unknown_id};
 pub use queues::out_of_memory;

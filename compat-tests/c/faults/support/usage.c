@@ -15,6 +15,7 @@ static long count_descriptors(void)
 	long count = 0;
 
 	CHECK(directory);
+	/* cppcheck-suppress readdirCalled */
 	while (readdir(directory))
 		count++;
 	closedir(directory);
