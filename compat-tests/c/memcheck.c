@@ -2,12 +2,26 @@
  * Linked with every differential program, this runs their cases in one process: in an emulator,
  * valgrind takes longer to start, or to fork, than they take to run.
  */
+#include <dlfcn.h>
+#include <poll.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "child.h"
 #include "ibacm.h"
 #include "trace.h"
+
+/* The library gives ibacm a second, and valgrind can take longer to start the stand-in's thread. */
+int poll(struct pollfd *fds, nfds_t nfds, int timeout)
+{
+	typeof(poll) *real = dlsym(RTLD_NEXT, "poll");
+	struct stat file;
+
+	if (nfds == 1 && timeout >= 0 && !fstat(fds->fd, &file) && S_ISSOCK(file.st_mode))
+		timeout = CM_TIMEOUT_MS;
+	return real(fds, nfds, timeout);
+}
 
 CASE(every_case)
 {
