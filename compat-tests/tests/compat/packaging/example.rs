@@ -1,6 +1,6 @@
 //! The example, built with pkg-config against an installation, makes its connection.
 
-use super::{Fixture, LIMIT, PREFIX};
+use super::{Body, Fixture, LIMIT, PREFIX};
 use crate::runner::Case;
 use anyhow::{Result, ensure};
 use compat_tests::{Command, Kind, Library, Machine};
@@ -11,9 +11,8 @@ static EXAMPLES: Fixture = Fixture::new(
 );
 
 pub fn cases() -> Vec<Case> {
-    let case = |kind, name, body: fn(&mut Machine) -> Result<()>| {
-        Case::new(kind, &format!("packaging::example::{name}"), body)
-    };
+    let case =
+        |kind, name, body: Body| Case::new(kind, &format!("packaging::example::{name}"), body);
     vec![
         case(Kind::Main, "c", |machine| converse(machine, "c", on_prefix)),
         case(Kind::Iwarp, "c", |machine| converse(machine, "c", on_prefix)),

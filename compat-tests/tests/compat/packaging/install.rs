@@ -1,9 +1,8 @@
 //! What `make install` puts where, and that `make uninstall` takes it away.
 
-use super::{PREFIX, script};
-use crate::runner::Case;
+use super::{Body, PREFIX, script};
 use anyhow::{Result, ensure};
-use compat_tests::{Kind, Machine};
+use compat_tests::Machine;
 
 /// All but the manual pages.
 const LAYOUT: &str = "\
@@ -37,20 +36,15 @@ const STAGED: &str = r#"
     ln -s /bin/false cargo
 "#;
 
-pub fn cases() -> Vec<Case> {
-    let case = |name, body: fn(&mut Machine) -> Result<()>| {
-        Case::new(Kind::Host, &format!("packaging::install::{name}"), body)
-    };
-    vec![
-        case("layout", layout),
-        case("uninstall_leaves_only_what_was_there", uninstall),
-        case("root_runs_ldconfig_unless_staging", ldconfig),
-        case("unusable_prefix_is_refused", unusable_prefix),
-        case("command_finds_the_libraries", command),
-        case("needed_libraries", needed_libraries),
-        case("archive_defines_only_the_api", archive),
-    ]
-}
+pub const CASES: &[(&str, Body)] = &[
+    ("layout", layout),
+    ("uninstall_leaves_only_what_was_there", uninstall),
+    ("root_runs_ldconfig_unless_staging", ldconfig),
+    ("unusable_prefix_is_refused", unusable_prefix),
+    ("command_finds_the_libraries", command),
+    ("needed_libraries", needed_libraries),
+    ("archive_defines_only_the_api", archive),
+];
 
 fn expect(machine: &mut Machine, text: &str, wanted: &str) -> Result<()> {
     let output = script(machine, &[("P", PREFIX.get()?)], &[STAGED, text].concat())?;

@@ -1,21 +1,15 @@
 //! The installed manual pages.
 
-use super::{PREFIX, script};
-use crate::runner::Case;
+use super::{Body, PREFIX, script};
 use anyhow::{Result, ensure};
-use compat_tests::{Kind, Machine, upstream65};
+use compat_tests::{Machine, upstream65};
 use std::fs;
 
-pub fn cases() -> Vec<Case> {
-    let case = |name, body: fn(&mut Machine) -> Result<()>| {
-        Case::new(Kind::Host, &format!("packaging::manual::{name}"), body)
-    };
-    vec![
-        case("formats_without_warnings", formats),
-        case("has_every_function_as_declared", every_function),
-        case("has_upstreams_page_names", upstreams_names),
-    ]
-}
+pub const CASES: &[(&str, Body)] = &[
+    ("formats_without_warnings", formats),
+    ("has_every_function_as_declared", every_function),
+    ("has_upstreams_page_names", upstreams_names),
+];
 
 fn formats(machine: &mut Machine) -> Result<()> {
     let text = r#"

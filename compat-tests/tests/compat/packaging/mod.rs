@@ -7,7 +7,7 @@ mod manual;
 
 use crate::runner::Case;
 use anyhow::{Context, Result, anyhow, ensure};
-use compat_tests::{Command, Machine, paths};
+use compat_tests::{Command, Kind, Machine, paths};
 use std::path::{Path, PathBuf};
 use std::process;
 use std::sync::OnceLock;
@@ -15,11 +15,18 @@ use std::time::Duration;
 
 const LIMIT: Duration = Duration::from_secs(300);
 
+type Body = fn(&mut Machine) -> Result<()>;
+
 pub fn cases() -> Result<Vec<Case>> {
-    Ok([install::cases, manual::cases, example::cases, debian::cases]
-        .into_iter()
-        .flat_map(|cases| cases())
-        .collect())
+    let mut cases = Vec::new();
+    for (group, table) in [("install", install::CASES), ("manual", manual::CASES)] {
+        cases.extend(table.iter().map(|&(name, body)| {
+            Case::new(Kind::Host, &format!("packaging::{group}::{name}"), body)
+        }));
+    }
+    cases.extend(example::cases());
+    cases.extend(debian::cases());
+    Ok(cases)
 }
 
 /// A directory that the first case to need it builds on the host.
