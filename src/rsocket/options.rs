@@ -10,6 +10,7 @@ use libc::{IPPROTO_IP, IPPROTO_IPV6, IPPROTO_TCP, SOL_SOCKET};
 use zerocopy::{FromBytes, IntoBytes};
 
 use super::socket::{Locked, Role};
+use super::stream::KeepAlive;
 use crate::abi::address::AF_IB;
 use crate::abi::rsocket::*;
 use crate::abi::sa::ibv_path_data;
@@ -84,8 +85,7 @@ pub struct Options {
     pub send_timeout: Option<Duration>,
     pub linger: Option<Duration>,
     pub receive_low_water: usize,
-    /// The time between probes, if they are on.
-    pub keep_alive: Option<Duration>,
+    pub keep_alive: Option<KeepAlive>,
     pub tos: Option<u8>,
     pub reuse_address: bool,
     pub v6_only: Option<bool>,
@@ -115,6 +115,16 @@ fn stored_timeout(fd: &Fd, name: c_int) -> Result<Option<Duration>> {
     Ok(Some(timeout).filter(|timeout| !timeout.is_zero()))
 }
 
+/// None while it is off, and on a datagram socket.
+fn stored_keep_alive(fd: &Fd) -> Option<KeepAlive> {
+    stored::<u32>(fd, SOL_SOCKET, libc::SO_KEEPALIVE).ok().filter(|&on| on != 0)?;
+    let number = |name| stored::<u32>(fd, IPPROTO_TCP, name).ok().map(|it| u64::from(it.max(1)));
+    Some(KeepAlive {
+        interval: Duration::from_secs(number(libc::TCP_KEEPIDLE)?),
+        patience: Duration::from_secs(number(libc::TCP_KEEPINTVL)? * number(libc::TCP_KEEPCNT)?),
+    })
+}
+
 impl Options {
     /// Follows a change that the kernel socket has accepted.
     fn follow(&mut self, fd: &Fd, level: c_int, name: c_int, value: &[u8]) -> Result<()> {
@@ -137,10 +147,9 @@ impl Options {
                 let [on, seconds] = stored::<[u32; 2]>(fd, level, name)?;
                 self.linger = (on != 0).then(|| Duration::from_secs(seconds.into()));
             }
-            (SOL_SOCKET, libc::SO_KEEPALIVE) | (IPPROTO_TCP, libc::TCP_KEEPIDLE) => {
-                let idle = number(IPPROTO_TCP, libc::TCP_KEEPIDLE).ok();
-                let idle = idle.filter(|_| number(SOL_SOCKET, libc::SO_KEEPALIVE) != Ok(0));
-                self.keep_alive = idle.map(|seconds| Duration::from_secs(seconds.max(1).into()));
+            (SOL_SOCKET, libc::SO_KEEPALIVE)
+            | (IPPROTO_TCP, libc::TCP_KEEPIDLE | libc::TCP_KEEPINTVL | libc::TCP_KEEPCNT) => {
+                self.keep_alive = stored_keep_alive(fd)
             }
             (IPPROTO_IP, libc::IP_TOS) | (IPPROTO_IPV6, libc::IPV6_TCLASS) => {
                 self.tos = Some(number(level, name)? as u8)

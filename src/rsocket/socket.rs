@@ -36,6 +36,7 @@ pub struct Socket {
     state: Mutex<State>,
 }
 
+#[expect(clippy::large_enum_variant, reason = "most sockets are connections")]
 pub(super) enum Role {
     /// With its id, if it is bound.
     Unconnected(Option<Tentative>),

@@ -237,6 +237,21 @@ CASE(keepalive_notices_a_peer_that_vanished)
 	check_loss_is_noticed(scene);
 }
 
+/* An rsocket client asks for seven retries, which Soft-RoCE takes for no limit. */
+CASE(keepalive_gives_up_where_the_device_would_not)
+{
+	int client;
+	struct mock *mock = mock_server(&client);
+
+	mock_accept(mock);
+	CHECK(becomes(client, POLLOUT));
+	vanish(mock);
+	keep_alive_each_second(client);
+	OK(set_option(client, IPPROTO_TCP, TCP_KEEPCNT, 1));
+	CHECK(becomes(client, POLLERR));
+	CHECK_EQ(pending_error(client), ETIMEDOUT);
+}
+
 CASE(keepalive_probes_repeat_unseen_by_either_program)
 {
 	struct pair pair = open_pair();

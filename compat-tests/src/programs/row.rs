@@ -67,6 +67,10 @@ pub const MIX_65: &[Ends] =
 pub const OURS: &[Ends] = &[(Preloaded, Replaced)];
 pub const EACH_WAY: &[Ends] = &[(Preloaded, Preloaded), (Replaced, Replaced)];
 
+/// Upstream's `rpoll` says POLLHUP beside the last data if the close has arrived too, and with
+/// `-T a` its clients take that for a failure.
+pub const OUR_CLIENT: &[Ends] = &[(Preloaded, Preloaded), (Upstream65, Replaced)];
+
 /// Where the core cases also run.
 pub const EVERYWHERE: &[(Kind, &[Ends])] =
     &[(Kind::Oldest, OURS), (Kind::Latest, OURS), (Kind::Iwarp, MIX_A), (Kind::TwoHosts, MIX_B)];

@@ -236,7 +236,7 @@ pub const PROGRAMS: &[Program] = &[
         ..stream!("rstream", "verified", "-T b -T v -S 100001 -C 12")
     },
     Program { ends: MIX_B, ..stream!("rstream", "nonblocking", "-T n -T v -S 4096 -C 10") },
-    stream!("rstream", "polling", "-T a -T v -S 4096 -C 10"),
+    Program { ends: OUR_CLIENT, ..stream!("rstream", "polling", "-T a -T v -S 4096 -C 10") },
     Program { ends: OURS, ..stream!("rstream", "resolved", "-T b -T r -S 4096 -C 10") },
     Program { ends: OURS, ..stream!("rstream", "ipv6", "-T b -S 4096 -C 10", "SERVER_ADDR6") },
     Program { ends: MIX_B, ..stream!("rstream", "keepalive", "-T b -k 1 -S 4096 -C 10") },
@@ -253,7 +253,7 @@ pub const PROGRAMS: &[Program] = &[
         elsewhere: &[(Kind::Iwarp, MIX_B), (Kind::TwoHosts, MIX_A)],
         ..stream!("riostream", "verified", "-T b -T v -S 65536 -C 10")
     },
-    Program { ends: MIX_B, ..stream!("riostream", "polling", "-T a -S 4096 -C 10") },
+    Program { ends: OUR_CLIENT, ..stream!("riostream", "polling", "-T a -S 4096 -C 10") },
     Program {
         name: "rcopy",
         server: "rcopy",

@@ -34,6 +34,8 @@ pub struct Connection {
     /// The program sees the connection as TCP shows one that was reset.
     pub(super) is_reset: bool,
     pub(super) has_hung_up: bool,
+    /// The time of a keep-alive probe, until any work finishes.
+    pub(super) unanswered_since: Option<Instant>,
     pub error: Option<Errno>,
     pub news: u32,
 }
@@ -51,6 +53,7 @@ impl Connection {
             is_cut: false,
             is_reset: false,
             has_hung_up: false,
+            unanswered_since: None,
             error: None,
             news: CHANGE,
         }
@@ -139,6 +142,7 @@ impl Connection {
             _ if self.is_cut => {}
             Completed::Work(receipt) => {
                 self.machine.finished(receipt);
+                self.unanswered_since = None;
                 self.news |= OUT;
             }
             Completed::Message { word, slot } => {
@@ -273,24 +277,5 @@ impl Locked<'_> {
             self.finish();
         }
         listener
-    }
-
-    pub(in crate::rsocket) fn schedule_keep_alive(&mut self) {
-        if let Role::Connected(connection) = &self.role {
-            let interval = self.options.keep_alive.filter(|_| !connection.peer_has_closed());
-            self.set_timer(interval.map(|interval| Instant::now() + interval));
-        }
-    }
-
-    /// A probe that is not answered fails like any write.
-    pub(in crate::rsocket) fn keep_alive(&mut self) {
-        if let Role::Connected(connection) = &mut self.role
-            && !connection.peer_has_closed()
-            && connection.listener.is_none()
-            && let Some(probe) = connection.machine.probe()
-        {
-            connection.post(probe);
-        }
-        self.schedule_keep_alive();
     }
 }

@@ -5,12 +5,14 @@ mod connect;
 mod connection;
 mod heat;
 mod iomap;
+mod keep_alive;
 mod link;
 mod listener;
 mod transfer;
 
 pub(super) use connect::Attempt;
 pub(super) use connection::Connection;
+pub(super) use keep_alive::KeepAlive;
 pub(super) use link::{create_qp, create_region};
 pub(super) use listener::Listener;
 
