@@ -20,6 +20,8 @@ use crate::sys::fd::Fd;
 use crate::sys::heap;
 
 const MIN_RING: u32 = 4096;
+/// Programs ask for huge buffers and count on the kernel's ceiling. Ours are locked in full.
+const MAX_UNFORCED: u32 = 16 << 20;
 const MIN_QUEUE: u32 = 16;
 const MAX_QUEUE: u32 = 0xFFFE;
 const MAX_PATHS: usize = 6;
@@ -129,14 +131,12 @@ impl Options {
     /// Follows a change that the kernel socket has accepted.
     fn follow(&mut self, fd: &Fd, level: c_int, name: c_int, value: &[u8]) -> Result<()> {
         let number = |level, name| stored::<u32>(fd, level, name);
+        let doubled = |ceiling| integer(value).map(|bytes| bytes.saturating_mul(2).min(ceiling));
         match (level, name) {
-            // Doubled as the kernel does, but without its ceiling.
-            (SOL_SOCKET, libc::SO_SNDBUF | libc::SO_SNDBUFFORCE) => {
-                self.sizes.set_send_bytes(integer(value)?.saturating_mul(2))
-            }
-            (SOL_SOCKET, libc::SO_RCVBUF | libc::SO_RCVBUFFORCE) => {
-                self.sizes.set_receive_bytes(integer(value)?.saturating_mul(2))
-            }
+            (SOL_SOCKET, libc::SO_SNDBUF) => self.sizes.set_send_bytes(doubled(MAX_UNFORCED)?),
+            (SOL_SOCKET, libc::SO_RCVBUF) => self.sizes.set_receive_bytes(doubled(MAX_UNFORCED)?),
+            (SOL_SOCKET, libc::SO_SNDBUFFORCE) => self.sizes.set_send_bytes(doubled(MAX_RING)?),
+            (SOL_SOCKET, libc::SO_RCVBUFFORCE) => self.sizes.set_receive_bytes(doubled(MAX_RING)?),
             (SOL_SOCKET, libc::SO_RCVTIMEO) => self.receive_timeout = stored_timeout(fd, name)?,
             (SOL_SOCKET, libc::SO_SNDTIMEO) => self.send_timeout = stored_timeout(fd, name)?,
             (SOL_SOCKET, libc::SO_RCVLOWAT) => {

@@ -22,8 +22,8 @@ const MERGE_AFTER: u32 = 4;
 const MERGE_UP_TO: u64 = 8192;
 /// Waiting bytes split at most at the end of the ring and at the end of an offer.
 const CREDITS_TO_FLUSH: u16 = 3;
-/// A stream is called writable only with this much room, so that a small send does not block.
-const WRITABLE_ROOM: u32 = 1024;
+/// A stream is called writable only with this much room, so that a send after a poll does not block.
+const WRITABLE_ROOM: u32 = 16 * 1024;
 
 /// One place in a ring.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -101,7 +101,7 @@ impl Machine {
         Self {
             own,
             peer,
-            flight: Flight::new(work_limit, send_ring.saturating_sub(WRITABLE_ROOM) / 4),
+            flight: Flight::new(work_limit, send_ring / 4),
             saves_completions: false,
             is_answering: false,
             send_ring,
@@ -170,8 +170,7 @@ impl Machine {
     }
 
     pub fn is_writable(&self) -> bool {
-        let enough =
-            WRITABLE_ROOM.min(self.peer.first_offer.length.div_ceil(2)).min(self.send_ring);
+        let enough = writable_room(self.peer.first_offer.length).min(self.send_ring.div_ceil(2));
         self.ring_room().min(self.peer_room()) >= enough.into()
     }
 
@@ -193,9 +192,11 @@ impl Machine {
         (self.arrived - self.consumed) as usize
     }
 
-    /// The most unread bytes that a reader can count on, whatever it has consumed.
+    /// The most unread bytes that a reader can count on, whatever it has consumed, from a writer
+    /// that sends only while it is writable.
     pub fn sure_capacity(&self) -> usize {
-        self.own.first_offer.length as usize / 2
+        let ring = self.own.first_offer.length;
+        (ring / 2 - writable_room(ring)) as usize
     }
 
     pub fn consume(&mut self, count: usize) {
@@ -372,6 +373,10 @@ impl Machine {
         let work = Work::new(Payload::Ring(span), target.part(0, span.length as u32), None);
         Some((span, self.started(work)))
     }
+}
+
+fn writable_room(receive_ring: u32) -> u32 {
+    WRITABLE_ROOM.min(receive_ring.div_ceil(4))
 }
 
 /// Up to `length` bytes from a position in a stream, cut at the end of its ring.

@@ -236,6 +236,18 @@ proptest! {
     }
 
     #[test]
+    fn a_reader_that_waits_for_its_low_water_mark_is_not_starved(shapes in (shape(), shape()), schedule in schedule()) {
+        let (mut a, mut b) = pair_after(shapes, &schedule);
+        for _ in 0..2 {
+            a.run_alone(&mut b);
+            (0..b.inbox.len()).for_each(|_| b.take_message());
+            b.run_alone(&mut a);
+            a.take_everything();
+        }
+        prop_assert!(a.machine.is_writable() || b.machine.unread_count() >= b.machine.sure_capacity());
+    }
+
+    #[test]
     fn no_message_leads_outside_the_rings(
         shape in shape(),
         noise in prop::collection::vec((0..8_u32, prop_oneof![0..50_u32, 0..1_u32 << 29], any::<(u64, u32)>()), 0..200),

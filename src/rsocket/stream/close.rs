@@ -33,7 +33,10 @@ impl Socket {
 
     /// For a process that is exiting with this socket open, or still closing.
     pub(in crate::rsocket) fn finish_sending(&self, deadline: Instant) {
-        let Some(mut locked) = self.lock_until(deadline) else { return };
+        // A signal handler may have called `exit` over the lock's holder.
+        let Some(mut locked) = self.lock_until(deadline.min(Instant::now() + BRIEF)) else {
+            return;
+        };
         if let Role::Connected(connection) = &mut locked.role {
             connection.machine.saves_completions = false;
             connection.pump(true);
