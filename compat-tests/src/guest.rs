@@ -18,6 +18,10 @@ const PLATFORM: (&str, &str, &str) = if cfg!(target_arch = "aarch64") {
     ("qemu-system-x86_64", "q35", "ttyS0")
 };
 
+/// With random addresses, QEMU would translate every library anew for each process.
+const KERNEL_OPTIONS: &str =
+    "loglevel=5 oops=panic panic=-1 mitigations=off no_timer_check tsc=reliable norandmaps";
+
 /// A network card's number, and its end of the cable.
 pub struct Card(pub u8, pub UnixStream);
 
@@ -58,9 +62,7 @@ impl Guest {
             .arg("-initrd")
             .arg(initrd)
             .arg("-append")
-            .arg(format!(
-                "console={serial} loglevel=5 oops=panic panic=-1 mitigations=off no_timer_check tsc=reliable"
-            ))
+            .arg(format!("console={serial} {KERNEL_OPTIONS}"))
             .stderr(fs::File::create(directory.path().join("qemu"))?);
         let cable = card.map(|Card(number, cable)| {
             let cable = OwnedFd::from(cable);
