@@ -28,7 +28,8 @@ static void prepare_route(int worker)
 	struct route *route = &routes[worker];
 
 	route->server = address_of(case_setting("COMPAT_SERVER_ADDR"), address_port() + worker);
-	route->listener = cm_listen(RDMA_PS_TCP, route->server);
+	/* On every address, as most servers are. Such a listener holds no device. */
+	route->listener = cm_listen(RDMA_PS_TCP, address_of("0.0.0.0", address_port() + worker));
 	CHECK((route->channel = rdma_create_event_channel()));
 }
 
@@ -99,7 +100,7 @@ static void close_next_pair(void)
 CASE(held_connections)
 {
 	prepare_route(0);
-	CHECK((shared_cq = ibv_create_cq(routes[0].listener->verbs, 1, NULL, NULL, 0)));
+	CHECK((shared_cq = ibv_create_cq(open_pair(&routes[0], NULL).client->verbs, 1, NULL, NULL, 0)));
 	CHECK((pairs = calloc(size_wanted(), sizeof(*pairs))));
 	report_held(open_next_pair, close_next_pair);
 }

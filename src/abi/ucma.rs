@@ -2,7 +2,7 @@
 //!
 //! Every command starts with its code and the sizes of its body (`in`) and reply (`out`).
 
-use zerocopy::{FromBytes, Immutable, IntoBytes};
+use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
 use super::address::{sockaddr_in6, sockaddr_storage};
 use super::sa::{ib_user_path_rec, ibv_path_data};
@@ -201,7 +201,7 @@ pub struct ucma_abi_query_path_resp {
 }
 
 #[repr(C)]
-#[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]
+#[derive(Clone, Copy, FromBytes, IntoBytes, Immutable, KnownLayout)]
 pub struct ucma_abi_conn_param {
     pub qp_num: u32,
     pub reserved: u32,
@@ -217,7 +217,7 @@ pub struct ucma_abi_conn_param {
 }
 
 #[repr(C)]
-#[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]
+#[derive(Clone, Copy, FromBytes, IntoBytes, Immutable, KnownLayout)]
 pub struct ucma_abi_ud_param {
     pub qp_num: u32,
     pub qkey: u32,

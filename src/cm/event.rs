@@ -21,29 +21,30 @@ use crate::sys::log::{Text, debug};
 use crate::sys::memory::Cookie;
 
 /// An event that is acknowledged when it is dropped, which locks its id.
-pub struct Event {
+pub struct Event<'a> {
     /// For a request, the new id.
     pub id: Shared<Id>,
     pub kind: rdma_cm_event_type,
     pub status: c_int,
-    pub param: Param,
+    pub(super) param: Param<'a>,
     pub(super) group_context: Option<Cookie>,
     /// The kernel reported a success.
     pub(super) is_our_failure: bool,
-    receipt: Receipt,
+    pub(super) receipt: Receipt,
 }
 
-pub enum Param {
+pub(super) enum Param<'a> {
     None,
-    Connection(ucma_abi_conn_param),
-    Datagram(ucma_abi_ud_param),
+    Connection(&'a ucma_abi_conn_param),
+    Datagram(&'a ucma_abi_ud_param),
     Argument(u64),
 }
 
 /// The kernel counts each event against an id, which cannot be destroyed until this is dropped.
-struct Receipt {
-    debtor: Shared<Id>,
-    uid: u64,
+pub(super) struct Receipt {
+    pub debtor: Shared<Id>,
+    /// The id's own, or a multicast group's.
+    pub uid: u64,
 }
 
 impl Receipt {
@@ -58,18 +59,9 @@ impl Drop for Receipt {
     }
 }
 
-impl Event {
+impl Event<'_> {
     pub fn listener(&self) -> Option<&Id> {
-        (self.kind == RDMA_CM_EVENT_CONNECT_REQUEST).then(|| self.debtor())
-    }
-
-    pub(super) fn debtor(&self) -> &Id {
-        &self.receipt.debtor
-    }
-
-    /// The id's own uid, or a multicast group's.
-    pub(super) fn uid(&self) -> u64 {
-        self.receipt.uid
+        (self.kind == RDMA_CM_EVENT_CONNECT_REQUEST).then(|| &*self.receipt.debtor)
     }
 
     pub fn private_data(&self) -> &[u8] {
@@ -106,11 +98,13 @@ impl Event {
 struct Fetched {
     channel: RawFd,
     raw: ucma_abi_event_resp,
+    is_taken: bool,
 }
 
 impl Drop for Fetched {
     fn drop(&mut self) {
-        if self.raw.uid != 0
+        if !self.is_taken
+            && self.raw.uid != 0
             && let Ok(Some(lost)) = interpret(self.channel, &self.raw)
             && lost.listener().is_some()
         {
@@ -119,22 +113,25 @@ impl Drop for Fetched {
     }
 }
 
-/// Waits for the next event that the program should see. A cancellation point.
-pub fn next(channel: RawFd) -> Result<Event> {
-    loop {
-        let raw = cancel::owning(Fetched { channel, raw: FromZeros::new_zeroed() }, |fetched| {
+/// Waits for the next event that the program should see, and gives it to `receive`.
+/// A cancellation point, but not within `receive`.
+pub fn next<R>(channel: RawFd, receive: impl FnOnce(Event<'_>) -> Result<R>) -> Result<R> {
+    let fetched = Fetched { channel, raw: FromZeros::new_zeroed(), is_taken: false };
+    cancel::owning(fetched, |fetched| {
+        loop {
+            (fetched.raw.uid, fetched.raw.ece, fetched.is_taken) = Default::default();
             kernel::get_event(channel, &mut fetched.raw)?;
-            Ok::<_, Errno>(std::mem::replace(&mut fetched.raw, FromZeros::new_zeroed()))
-        })?;
-        if let Some(event) = interpret(channel, &raw)? {
-            debug!("{}: event {}, status {}", *event.id, Name(event.kind), event.status);
-            explain::event(&event);
-            return Ok(event);
+            fetched.is_taken = true;
+            if let Some(event) = interpret(channel, &fetched.raw)? {
+                debug!("{}: event {}, status {}", *event.id, Name(event.kind), event.status);
+                explain::event(&event);
+                return receive(event);
+            }
         }
-    }
+    })
 }
 
-fn interpret(channel: RawFd, raw: &ucma_abi_event_resp) -> Result<Option<Event>> {
+fn interpret(channel: RawFd, raw: &ucma_abi_event_resp) -> Result<Option<Event<'_>>> {
     let Some(receipt) = Receipt::of(raw) else { return Ok(None) };
     let id = receipt.debtor.clone();
     let mut event = Event {
@@ -163,7 +160,8 @@ fn interpret(channel: RawFd, raw: &ucma_abi_event_resp) -> Result<Option<Event>>
     Ok(reported?.then_some(event))
 }
 
-fn param(id: &Id, raw: &ucma_abi_event_resp) -> Param {
+fn param<'a>(id: &Id, raw: &'a ucma_abi_event_resp) -> Param<'a> {
+    let datagram = || event_param(raw).map_or(Param::None, Param::Datagram);
     match raw.event {
         RDMA_CM_EVENT_ADDR_RESOLVED
         | RDMA_CM_EVENT_ROUTE_RESOLVED
@@ -171,10 +169,11 @@ fn param(id: &Id, raw: &ucma_abi_event_resp) -> Param {
         | RDMA_CM_EVENT_ADDRINFO_RESOLVED
         | RDMA_CM_EVENT_ADDRINFO_ERROR
         | RDMA_CM_EVENT_INTERNAL => Param::None,
-        RDMA_CM_EVENT_USER => Param::Argument(event_param(raw)),
-        RDMA_CM_EVENT_MULTICAST_JOIN => Param::Datagram(event_param(raw)),
-        _ if id.is_datagram() => Param::Datagram(event_param(raw)),
-        _ => Param::Connection(event_param(raw)),
+        RDMA_CM_EVENT_USER => event_param(raw)
+            .map_or(Param::None, |&bytes| Param::Argument(u64::from_ne_bytes(bytes))),
+        RDMA_CM_EVENT_MULTICAST_JOIN => datagram(),
+        _ if id.is_datagram() => datagram(),
+        _ => event_param(raw).map_or(Param::None, Param::Connection),
     }
 }
 

@@ -3,7 +3,7 @@
 use std::os::fd::RawFd;
 use std::ptr;
 
-use super::event::{self, Event, Param};
+use super::event::{self, Event, Param, Receipt};
 use super::id::Id;
 use crate::abi::cma::*;
 use crate::abi::ucma::RDMA_MAX_PRIVATE_DATA;
@@ -29,7 +29,14 @@ struct Letter {
 
 struct Posted {
     _letter: Shared<Letter>,
-    event: Option<Event>,
+    event: Option<Held>,
+}
+
+/// What is kept of an event until the program acknowledges it.
+pub(super) struct Held {
+    pub id: Shared<Id>,
+    kind: rdma_cm_event_type,
+    pub receipt: Receipt,
 }
 
 /// Room for an event, made before the kernel gives one up so that none is lost to ENOMEM.
@@ -58,7 +65,7 @@ impl Envelope {
         if let Ok(mut posted) = POSTED.lock()
             && let Some(entry) = posted.get_mut(key(public))
         {
-            entry.event = Some(event);
+            entry.event = Some(Held { id: event.id, kind: event.kind, receipt: event.receipt });
         }
         public
     }
@@ -117,7 +124,9 @@ impl Letter {
 
 /// Waits for an event and hands it to the program. A cancellation point.
 pub fn receive(channel: RawFd) -> Result<*mut rdma_cm_event> {
-    cancel::owning(Envelope::reserve()?, |envelope| Ok(envelope.deliver(event::next(channel)?)))
+    cancel::owning(Envelope::reserve()?, |envelope| {
+        event::next(channel, |event| Ok(envelope.deliver(event)))
+    })
 }
 
 /// Fails for anything but an event that the program holds.
@@ -127,7 +136,7 @@ pub fn acknowledge(public: *const rdma_cm_event) -> Result<()> {
 
 pub(super) fn acknowledge_if(
     public: *const rdma_cm_event,
-    is_wanted: impl FnOnce(&Event) -> bool,
+    is_wanted: impl FnOnce(&Held) -> bool,
 ) -> Result<()> {
     let mut posted = POSTED.lock()?;
     let event = posted.get(key(public)).and_then(|entry| entry.event.as_ref());
@@ -141,7 +150,7 @@ pub(super) fn acknowledge_if(
 pub(super) fn explain_unacknowledged(id: &Id, call: &str) {
     let Ok(posted) = POSTED.lock() else { return };
     let events = posted.values().filter_map(|entry| entry.event.as_ref());
-    for event in events.filter(|event| event.debtor().uid() == id.uid()) {
+    for event in events.filter(|event| event.receipt.debtor.uid() == id.uid()) {
         let name = event::Name(event.kind);
         warning!(
             "{id}: {call} waits for the unacknowledged event {name}; call rdma_ack_cm_event on it first"

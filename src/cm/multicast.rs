@@ -64,7 +64,9 @@ impl Id {
     pub fn leave(&self, address: &Address) -> Result<()> {
         let uid = self.lock().start_leaving(address)?;
         // A synchronous id still keeps the event of its join.
-        if mailbox::acknowledge_if(self.public.event().get(), |event| event.uid() == uid).is_ok() {
+        if mailbox::acknowledge_if(self.public.event().get(), |event| event.receipt.uid == uid)
+            .is_ok()
+        {
             self.public.event().set(std::ptr::null_mut());
         }
         self.wait_for_acks("rdma_leave_multicast", |state| {
@@ -100,7 +102,7 @@ impl Locked<'_> {
     pub fn react_to_group(&mut self, event: &mut Event) -> bool {
         let qp = self.id.public.qp().get();
         let is_its_group =
-            |group: &&mut Group| group.uid == event.uid() && group.final_count.is_none();
+            |group: &&mut Group| group.uid == event.receipt.uid && group.final_count.is_none();
         let Some(group) = self.groups.iter_mut().find(is_its_group) else { return false };
         event.group_context = Some(group.context);
         if let (Param::Datagram(joined), false) = (&event.param, group.send_only) {

@@ -69,10 +69,11 @@ impl Locked<'_> {
         };
         settle(&mut new).inspect_err(|_: &Errno| new.retire(0))?;
 
-        let asked: ucma_abi_conn_param = event_param(raw);
+        let asked = event_param::<ucma_abi_conn_param>(raw);
         new.handle = request.handle;
         new.phase = Phase::Routed;
-        new.requested_depths = (asked.initiator_depth, asked.responder_resources);
+        new.requested_depths =
+            asked.map_or((0, 0), |it| (it.initiator_depth, it.responder_resources));
         new.remote_ece = raw.ece;
         new.store_gids(gids);
         new.store_paths(paths.as_slice());

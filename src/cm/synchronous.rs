@@ -2,7 +2,7 @@
 
 use super::event::{self, Event};
 use super::id::{Id, Locked};
-use super::mailbox::{self, Envelope};
+use super::mailbox::{self, Envelope, Held};
 use crate::abi::cma::*;
 use crate::abi::{Errno, Result};
 use crate::proto::address::Address;
@@ -79,7 +79,9 @@ impl Id {
     ) -> Result<R> {
         self.ack_kept_event();
         let channel = self.public.channel().get().ok_or(Errno::EINVAL)?.fd();
-        cancel::owning(Envelope::reserve()?, |envelope| receive(event::next(channel)?, envelope))
+        cancel::owning(Envelope::reserve()?, |envelope| {
+            event::next(channel, |event| receive(event, envelope))
+        })
     }
 
     pub(super) fn ack_kept_event(&self) {
@@ -88,7 +90,7 @@ impl Id {
             self.public.event().set(std::ptr::null_mut());
             // The program may have acknowledged it already and left the pointer.
             let is_ours =
-                |event: &Event| [&*event.id, event.debtor()].map(Id::uid).contains(&self.uid());
+                |event: &Held| [event.id.uid(), event.receipt.debtor.uid()].contains(&self.uid());
             let _ = mailbox::acknowledge_if(kept, is_ours);
         }
     }

@@ -1,6 +1,6 @@
 //! Framing of the kernel connection manager's commands and events.
 
-use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
+use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes, KnownLayout};
 
 use crate::abi::ucma::*;
 use crate::abi::{Errno, Result};
@@ -63,10 +63,11 @@ questions! {
     ucma_abi_query = UCMA_CMD_QUERY,
 }
 
-/// Reads one arm of an event's parameter union.
-pub fn event_param<T: FromBytes>(event: &ucma_abi_event_resp) -> T {
-    const { assert!(size_of::<T>() <= size_of::<ucma_abi_ud_param>()) };
-    T::read_from_prefix(event.param.as_bytes()).map_or_else(|_| T::new_zeroed(), |(arm, _)| arm)
+/// One arm of an event's parameter union. None only for a type that is no arm of it.
+pub fn event_param<T: FromBytes + Immutable + KnownLayout>(
+    event: &ucma_abi_event_resp,
+) -> Option<&T> {
+    T::ref_from_prefix(event.param.as_bytes()).ok().map(|(arm, _)| arm)
 }
 
 /// Lays `parts` end to end, and refuses more than `limit` bytes in all.

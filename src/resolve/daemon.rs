@@ -16,7 +16,9 @@ use crate::abi::sa::ibv_path_record;
 use crate::proto::acm::{self, Answer, NoAnswer, Query};
 use crate::proto::address::Address;
 use crate::sys::fd::{self, Fd};
+use crate::sys::fork::PerProcess;
 use crate::sys::log::{debug, warning};
+use crate::sys::sync::Mutex;
 
 const PORT_FILE: &CStr = c"/run/ibacm.port";
 const SOCKET: &CStr = c"/run/ibacm.sock";
@@ -25,6 +27,12 @@ const PATIENCE: Duration = Duration::from_secs(1);
 /// Until it answers again, so that a hung daemon does not cost every connection a second.
 const PATIENCE_AFTER_SILENCE: Duration = Duration::from_millis(100);
 
+/// After so many looks in a row have found no daemon, the next waits for a while.
+const FUTILE_LOOKS: u32 = 4;
+const LOOK_AGAIN_AFTER: Duration = Duration::from_millis(100);
+
+/// How many looks have found none, and when the last did.
+static ABSENCE: PerProcess<Mutex<Option<(u32, Instant)>>> = PerProcess::new();
 static WAS_SILENT: AtomicBool = AtomicBool::new(false);
 
 enum Failure {
@@ -71,7 +79,7 @@ pub fn ask(query: &Query, timeout: Duration) -> Option<Answer> {
     if query.destination.is_none() && query.path.is_none() {
         return None;
     }
-    let daemon = locate()?;
+    let daemon = locate_unless_long_absent()?;
     let patience =
         if WAS_SILENT.load(Ordering::Relaxed) { PATIENCE_AFTER_SILENCE } else { PATIENCE };
     let result = exchange(&daemon, query, Instant::now() + patience.min(timeout / 2));
@@ -88,6 +96,19 @@ pub fn ask(query: &Query, timeout: Duration) -> Option<Answer> {
         }
     }
     result.ok()
+}
+
+fn locate_unless_long_absent() -> Option<Address> {
+    let (now, absence) = (Instant::now(), ABSENCE.lock().ok().and_then(|absence| *absence));
+    let (looks, last) = absence.unwrap_or((0, now));
+    if looks >= FUTILE_LOOKS && now.saturating_duration_since(last) < LOOK_AGAIN_AFTER {
+        return None;
+    }
+    let daemon = locate();
+    if let Ok(mut absence) = ABSENCE.lock() {
+        *absence = daemon.is_none().then_some((FUTILE_LOOKS.min(looks + 1), now));
+    }
+    daemon
 }
 
 fn locate() -> Option<Address> {

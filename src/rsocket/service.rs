@@ -207,8 +207,12 @@ impl Service {
     fn deliver_events(&self) {
         let channel = self.channel.handle().fd();
         for _ in 0..EVENTS_PER_TURN {
-            match event::next(channel) {
-                Ok(event) => self.deliver(&event),
+            let deliver = |event: event::Event| {
+                self.deliver(&event);
+                Ok(())
+            };
+            match event::next(channel, deliver) {
+                Ok(()) => {}
                 Err(Errno::EAGAIN) => return,
                 Err(error) => {
                     // It would stay readable for ever.
