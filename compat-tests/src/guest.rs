@@ -6,7 +6,7 @@ use std::os::fd::OwnedFd;
 use std::os::unix::fs::symlink;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::Command;
 use std::{env, fs, io};
 use tempfile::TempDir;
@@ -112,7 +112,12 @@ fn share(tag: &str, path: &str) -> String {
 }
 
 /// The kernel's directory and the initial RAM disk, fetched and made if need be.
-fn prepare(kind: Kind) -> Result<(PathBuf, PathBuf)> {
+fn script(name: &str) -> Command {
+    Command::new(paths::source("guest").join(name))
+}
+
+/// Returns the kernel's directory. Several threads may ask at once.
+pub fn fetch_kernel(kind: Kind) -> Result<PathBuf> {
     let (suite, extra) = match kind {
         Kind::Oldest => ("bullseye", ""),
         Kind::Iwarp => ("bookworm", "siw"),
@@ -120,10 +125,15 @@ fn prepare(kind: Kind) -> Result<(PathBuf, PathBuf)> {
         _ => ("trixie", ""),
     };
     let kernel = paths::cache(&format!("linux-{suite}"));
-    let initrd = paths::target(&format!("compat/initrd-{suite}"));
-    let script = |name| Command::new(Path::join(&paths::source("guest"), name));
+
     build::run(script("fetch-kernel.sh").arg(suite).arg(&kernel).arg(extra))
         .map_err(|error| Skip::unless_ci(format!("no guest: {error:#}")))?;
+    Ok(kernel)
+}
+
+fn prepare(kind: Kind) -> Result<(PathBuf, PathBuf)> {
+    let kernel = fetch_kernel(kind)?;
+    let initrd = paths::target(&format!("compat/initrd-{}", kind.name()));
     build::run(script("make-initrd.sh").arg(&kernel).arg(&initrd))
         .context("no initial RAM disk")?;
     Ok((kernel, initrd))

@@ -17,6 +17,7 @@ mod protocol;
 mod skip;
 
 pub use agent::serve_if_agent;
+pub use guest::fetch_kernel;
 pub use library::{Library, from_conda, upstream65};
 pub use machine::{Kind, Machine};
 pub use node::{Handle, Node};

@@ -4,11 +4,13 @@ use anyhow::{Result, anyhow};
 use clap::{ArgAction, CommandFactory, FromArgMatches};
 use compat_tests::{Kind, Machine, Skip, paths};
 use libtest_mimic::{Arguments, Completion, Trial};
+use std::collections::BTreeSet;
 use std::collections::btree_map::{BTreeMap, Entry};
 use std::fs::File;
 use std::io::Write;
 use std::process::ExitCode;
 use std::sync::{Arc, Mutex};
+use std::thread::{self, JoinHandle};
 use std::time::Instant;
 
 type Body = Box<dyn FnOnce(&mut Machine) -> Result<()> + Send>;
@@ -18,6 +20,7 @@ pub struct Case {
     name: String,
     /// Whether it may leave interfaces and RDMA devices in any state.
     wrecks_network: bool,
+    groundwork: Option<fn()>,
     body: Body,
 }
 
@@ -28,7 +31,12 @@ impl Case {
         body: impl FnOnce(&mut Machine) -> Result<()> + Send + 'static,
     ) -> Self {
         let name = format!("{}::{name}", kind.name());
-        Self { kind, name, wrecks_network: false, body: Box::new(body) }
+        Self { kind, name, wrecks_network: false, groundwork: None, body: Box::new(body) }
+    }
+
+    /// Names slow work on the host that the case will ask for, and that may begin earlier.
+    pub fn groundwork(self, groundwork: fn()) -> Self {
+        Self { groundwork: Some(groundwork), ..self }
     }
 
     pub fn wrecks_network(self, wrecks_network: bool) -> Self {
@@ -112,15 +120,19 @@ pub fn arguments() -> Result<(Arguments, Vec<String>)> {
 }
 
 pub fn run(mut arguments: Arguments, filters: &[String], mut cases: Vec<Case>) -> ExitCode {
-    let matches = |name: &str, filter: &str| {
-        if arguments.exact { name == filter } else { name.contains(filter) }
+    let any_matches = |name: &str, texts: &[String]| {
+        texts.iter().any(|text| if arguments.exact { name == text } else { name.contains(text) })
     };
     cases.retain(|case| {
-        filters.is_empty() || filters.iter().any(|filter| matches(&case.name, filter))
+        (filters.is_empty() || any_matches(&case.name, filters))
+            && !any_matches(&case.name, &arguments.skip)
     });
     // Cases share ports and devices, and a guest dies with the thread that started it.
     arguments.test_threads = Some(1);
-    cases.sort_by_key(|case| case.kind);
+    // What needs groundwork comes late, so that it is done while a guest is busy.
+    cases.sort_by_key(|case| (case.kind == Kind::Host, case.kind, case.groundwork.is_some()));
+    let groundwork = (!arguments.list).then(|| start_groundwork(&cases));
+
     let verbose = arguments.nocapture || arguments.show_output;
     let times = File::create(paths::target("compat/times.txt")).ok();
     let lab = Arc::new(Mutex::new(Lab { verbose, times, ..Lab::default() }));
@@ -136,5 +148,20 @@ pub fn run(mut arguments: Arguments, filters: &[String], mut cases: Vec<Case>) -
             }
         })
     });
-    libtest_mimic::run(&arguments, trials.collect()).exit_code()
+    let conclusion = libtest_mimic::run(&arguments, trials.collect());
+    groundwork.map(JoinHandle::join);
+    conclusion.exit_code()
+}
+
+/// Whatever fails here is reported by the case that needs it.
+fn start_groundwork(cases: &[Case]) -> JoinHandle<()> {
+    let tasks: Vec<_> = cases.iter().filter_map(|case| case.groundwork).collect();
+    let guests: BTreeSet<_> =
+        cases.iter().map(|case| case.kind).filter(|kind| kind.is_disposable()).collect();
+    thread::spawn(move || {
+        // SAFETY: takes no pointer. On Linux it lowers only this thread and what it starts.
+        unsafe { libc::nice(19) };
+        tasks.into_iter().for_each(|task| task());
+        guests.into_iter().for_each(|kind| drop(compat_tests::fetch_kernel(kind)));
+    })
 }

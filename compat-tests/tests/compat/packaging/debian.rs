@@ -27,7 +27,8 @@ const APT: &str = r#"
 pub fn cases() -> Vec<Case> {
     vec![
         Case::new(Kind::Host, "packaging::debian::builds_and_passes_lintian", lintian),
-        Case::new(Kind::Main, "packaging::debian::replaces_the_distros_and_returns", in_a_guest),
+        Case::new(Kind::Main, "packaging::debian::replaces_the_distros_and_returns", in_a_guest)
+            .groundwork(|| drop((packages(), DISTRO.get()))),
     ]
 }
 
