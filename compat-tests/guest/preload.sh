@@ -13,8 +13,9 @@ seq 150000 >payload
 iperf3_server() { exec iperf3 --server --one-off --bind "$address" --port $port --file copy; }
 iperf3_client() {
     # The server stops reading when the client has finished, so only the start is sure to arrive.
-    seq 300000 >long
-    iperf3 --client "$address" --port $port --file long
+    seq 200000 >long
+    # iperf3 garbles a file if a write is partial. With a rate, it makes one small one for each select.
+    iperf3 --client "$address" --port $port --file long --length 2048 --bitrate 1G
     cmp --bytes "$(wc -c <payload)" payload ../server/copy
 }
 

@@ -27,14 +27,18 @@ use crate::{options, rendezvous};
 
 /// How long a client waits for the port's holder before other processes may have it.
 const NEGLECT: Duration = Duration::from_millis(250);
-/// The pause between tries for a port that is taken doubles from the first to the second.
-const RETRY: [Duration; 2] = [Duration::from_millis(2), Duration::from_secs(1)];
+/// The pause between tries for a port that is taken doubles, from this to one of the next two.
+const FIRST_PAUSE: Duration = Duration::from_millis(2);
+const PAUSE_FOR_RELATIVE: Duration = Duration::from_secs(1);
+/// Each of these tries is a warning in the log.
+const PAUSE_FOR_STRANGER: Duration = Duration::from_secs(30);
 
 pub struct Listener {
     pub holders: Holders,
     name: Address,
     backlog: c_int,
     /// Shared by all forks. Clients go from the first to the second, and pleas for the port back.
+    /// The port's holder has a lock on the second.
     pub mailbox: [c_int; 2],
     /// The process's count of forks when it was made.
     forks: u64,
@@ -163,20 +167,22 @@ impl Listener {
 
     /// Takes the port, or arranges to try again if another process has it.
     fn seek_port(&mut self, keeper: Keeper) -> Result<()> {
-        let pause = self.retry.take().map(|(_, pause)| (pause * 2).min(RETRY[1]));
-        match self.take_port(keeper) {
-            Err(Errno::EADDRINUSE) => {
-                if pause.is_none() {
-                    info!("listener on {} waits for its RDMA port, which is taken", self.name);
-                    keeper.wake();
-                }
-                let pause = pause.unwrap_or(RETRY[0]);
-                self.retry = Some((Instant::now() + pause, pause));
-                ask_for_port(self.key(), Plea::Transfer);
-                Ok(())
+        let pause = self.retry.take().map(|(_, pause)| pause * 2);
+        let mut longest = PAUSE_FOR_RELATIVE;
+        if os::try_lock(self.key()) {
+            match self.take_port(keeper).inspect_err(|_| os::unlock(self.key())) {
+                Err(Errno::EADDRINUSE) => longest = PAUSE_FOR_STRANGER,
+                result => return result,
             }
-            result => result,
         }
+        if pause.is_none() {
+            info!("listener on {} waits for its RDMA port, which is taken", self.name);
+            keeper.wake();
+        }
+        let pause = pause.unwrap_or(FIRST_PAUSE).min(longest);
+        self.retry = Some((Instant::now() + pause, pause));
+        ask_for_port(self.key(), Plea::Transfer);
+        Ok(())
     }
 
     fn want_port(&mut self, keeper: Verdict<Keeper>) {
@@ -228,6 +234,7 @@ impl Listener {
         let Some(port) = self.port.take() else { return };
         keeper.inspect(|keeper| keeper.ignore(self.mailbox[0]));
         Rdma(port).close();
+        os::unlock(self.key());
         if let Some(next) = next {
             let _ = Rdma(next).set_option(libc::SOL_SOCKET, libc::SO_LINGER, &[1, 0]);
             Rdma(next).close();

@@ -178,18 +178,21 @@ static void work(int listener, int set)
 }
 
 /* Until a worker has the RDMA port, a client may take TCP or be relayed. */
-static void await_port_in(pid_t worker)
+static void await_port_elsewhere(int listener)
 {
-	char command[96];
+	char command[128];
 
-	snprintf(command, sizeof(command), "rdma resource show cm_id | grep -q 'LISTEN.* pid %d '",
-		 worker);
+	/* Or the command would inherit it, which by itself frees the port. */
+	OK(fcntl(listener, F_SETFD, FD_CLOEXEC));
+	snprintf(command, sizeof(command),
+		 "rdma resource show cm_id | grep 'LISTEN.*:%d\\>' | grep -qv 'pid %d '",
+		 ntohs(local_name(listener).in.sin_port), getpid());
 	WAIT_UNTIL(!on_rdma || !system(command));
 }
 
 static void check_worker(pid_t worker, int listener)
 {
-	await_port_in(worker);
+	await_port_elsewhere(listener);
 
 	int client = dial(local_name(listener));
 

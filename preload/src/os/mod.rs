@@ -50,17 +50,27 @@ pub fn replace(target: c_int, source: c_int) -> Result<()> {
     checked(unsafe { real::dup3(source, target, flags) }).map(drop)
 }
 
+/// `command` sets a lock of this `kind` on the whole file. Locks are a process's, and end with it.
+fn set_lock(fd: c_int, command: c_int, kind: c_int) -> bool {
+    // SAFETY: zeroes mean the whole file, and the description outlives the call.
+    unsafe {
+        let lock = libc::flock { l_type: kind as _, ..std::mem::zeroed() };
+        real::fcntl(fd, command, (&raw const lock).expose_provenance()) == 0
+    }
+}
+
+pub fn try_lock(fd: c_int) -> bool {
+    set_lock(fd, libc::F_SETLK, libc::F_WRLCK)
+}
+
+pub fn unlock(fd: c_int) {
+    set_lock(fd, libc::F_SETLK, libc::F_UNLCK);
+}
+
 /// Runs `body` while no other process does so for the same open file.
 pub fn exclusively<R>(fd: c_int, body: impl FnOnce() -> R) -> R {
-    let set = |kind: c_int| {
-        // SAFETY: zeroes mean the whole file, and the description outlives the call.
-        unsafe {
-            let lock = libc::flock { l_type: kind as _, ..std::mem::zeroed() };
-            real::fcntl(fd, libc::F_SETLKW, (&raw const lock).expose_provenance())
-        }
-    };
-    set(libc::F_WRLCK);
+    set_lock(fd, libc::F_SETLKW, libc::F_WRLCK);
     let result = body();
-    set(libc::F_UNLCK);
+    unlock(fd);
     result
 }
