@@ -15,7 +15,7 @@ iperf3_client() {
     # The server stops reading when the client has finished, so only the start is sure to arrive.
     seq 200000 >long
     # iperf3 garbles a file if a write is partial. With a rate, it makes one small one for each select.
-    iperf3 --client "$address" --port $port --file long --length 2048 --bitrate 1G
+    iperf3 --client "$address" --port $port --file long --length 1024 --bitrate 1G
     cmp --bytes "$(wc -c <payload)" payload ../server/copy
 }
 
