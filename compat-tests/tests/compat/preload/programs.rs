@@ -90,7 +90,8 @@ impl Run {
         command.private_run = (self.program, role) == ("ssh", "server");
         machine.permit(match end {
             Some(library) => library.serve_sockets(command)?,
-            None => command,
+            // Our C program is linked to librdmacm, though it makes no call of it.
+            None => Library::Preloaded.serve(command)?,
         })
     }
 
