@@ -1,4 +1,4 @@
-"""echo.py server|client ADDRESS PORT: an asyncio echo server, and a client that pipes through it."""
+"""echo.py server|client ADDRESS PORT: an asyncio echo server, and a client for it."""
 
 import asyncio
 import sys
