@@ -9,7 +9,7 @@
 #include "measure.h"
 #include "workers.h"
 
-enum { CONNECTIONS_IN_BATCH = 10 };
+enum { CONNECTIONS_IN_BATCH = 40 };
 
 static struct route {
 	struct rdma_cm_id *listener;
@@ -146,6 +146,11 @@ CASE(process_start)
 	/* This process has shown which library loads, and the witness would add to the time. */
 	unsetenv("LD_AUDIT");
 	report("us", measure(start_and_connect, 1).elapsed_us);
+
+	clockid_t last_child;
+
+	CHECK_EQ(clock_getcpuclockid(children[opened - 1], &last_child), 0);
+	report("cpu_us", read_us(last_child));
 	for (int i = 0; i < opened; i++) {
 		CHECK_EQ(kill(children[i], SIGKILL), 0);
 		CHECK_EQ(waitpid(children[i], NULL, 0), children[i]);

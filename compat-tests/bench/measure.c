@@ -2,6 +2,7 @@
 
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 enum { PATIENCE_SECONDS = 20 };
@@ -27,7 +28,7 @@ void count_cpu_of(clockid_t clock)
 	cpu_clock_count = 2;
 }
 
-static double read_us(clockid_t clock)
+double read_us(clockid_t clock)
 {
 	struct timespec time = { 0 };
 
@@ -57,12 +58,19 @@ static double median_after_first(double *batches)
 	return batches[BATCHES / 2];
 }
 
+/* Where a mapping falls in the kernel's tree changes what a QP costs by 3%. So batches differ. */
+static void shift_mappings(int batch)
+{
+	(void)mmap(NULL, 1, batch % 2 ? PROT_NONE : PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+}
+
 struct cost measure(void (*step)(void), int steps_in_batch)
 {
 	double elapsed[BATCHES], cpu[BATCHES];
 
 	for (int batch = 0; batch < BATCHES; batch++) {
 		expect_progress();
+		shift_mappings(batch);
 
 		double cpu_before = cpu_us(), start = read_us(CLOCK_MONOTONIC);
 

@@ -26,6 +26,8 @@ void count_cpu_of(clockid_t clock);
  */
 struct cost measure(void (*step)(void), int steps_in_batch);
 
+double read_us(clockid_t clock);
+
 void report(const char *name, double value);
 
 #endif

@@ -8,8 +8,8 @@ doctor() { "$RDMACM" doctor "$@"; }
 
 # A copy that anyone can run, laid out as an installation is.
 install_copy() {
-    mkdir -p "$1/bin" "$1/lib/rsocket"
-    cp "${LIBRARY%/*}/rdmacm" "$1/bin" && cp "$LIBRARY" "$1/lib/librdmacm.so.1"
+    mkdir -p "$1/bin" "$1/lib"
+    cp "${LIBRARY%/*}/rdmacm" "$LIBRARY" "$1/lib" && ln -s ../lib/rdmacm "$1/bin"
     RDMACM=$1/bin/rdmacm
 }
 

@@ -84,13 +84,14 @@ fn headline() -> Vec<Row> {
 #[rustfmt::skip]
 fn programs() -> Vec<Row> {
     vec![
-        row("send_lat", "`ib_send_lat`, 64 bytes, µs", perftest("ib_send_lat", 64, "-e -n 200", 4)),
+        row("send_bw", "`ib_send_bw`, 64 KiB, MiB/s", perftest("ib_send_bw", 65536, "-n 128", 3)),
         row("read_lat", "`ib_read_lat`, 64 bytes, µs", perftest("ib_read_lat", 64, "-e -n 200", 4)),
         row("write_bw", "`ib_write_bw`, 64 KiB, MiB/s", perftest("ib_write_bw", 65536, "-n 128", 3)),
         row("rping", "`rping`, µs for a ping", rping()),
         row("redis_1", "`redis-benchmark`, 1 client, GETs a second", redis(1)).beside_tcp(),
         row("redis_20", "`redis-benchmark`, 20 clients, GETs a second", redis(20)).beside_tcp(),
         row("start", "Process start to first connection, µs", case("process_start", 0, "us")),
+        row("start_cpu", "The new process's CPU time until then, µs", case("process_start", 0, "cpu_us")),
         row("duplex_poll", "Full duplex through `rpoll`, µs for 64 KiB each way", case("duplex_polled", 0, "us"))
             .beside_tcp(),
         row("duplex_threads", "Full duplex on two threads, µs for 64 KiB each way", case("duplex_threads", 0, "us"))
