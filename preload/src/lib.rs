@@ -40,6 +40,7 @@ mod abi;
 #[path = "../../src/proto"]
 mod proto {
     pub mod address;
+    pub mod handover;
     pub mod ucma;
 }
 #[allow(unused, unsafe_code)]

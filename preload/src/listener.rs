@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 
 use libc::{EPOLL_CTL_ADD, EPOLLET, EPOLLIN, EPOLLONESHOT};
 
+use crate::abi::rsocket::SOL_RDMA;
 use crate::abi::{Errno, Result};
 use crate::anchor::Label;
 use crate::connection::Ends;
@@ -17,6 +18,7 @@ use crate::keeper::{Keeper, Topic};
 use crate::os::socket::{self, Kernel, Rdma};
 use crate::os::{self, events, quietly};
 use crate::proto::address::Address;
+use crate::proto::handover::LEAVE_PORT;
 use crate::sets::{Holders, Place};
 use crate::slots::{self, Role};
 use crate::startup::{self, Reason, Verdict};
@@ -27,6 +29,8 @@ use crate::{options, rendezvous};
 
 /// How long a client waits for the port's holder before other processes may have it.
 const NEGLECT: Duration = Duration::from_millis(250);
+/// How long the handing on of a port waits for the handshakes that are under way.
+const CONFIRMATION: Duration = Duration::from_secs(1);
 /// The pause between tries for a port that is taken doubles, from this to one of the next two.
 const FIRST_PAUSE: Duration = Duration::from_millis(2);
 const PAUSE_FOR_RELATIVE: Duration = Duration::from_secs(1);
@@ -370,10 +374,19 @@ impl State {
     /// Leaves the port to other processes, and with it the clients that wait.
     pub fn yield_port(&mut self, key: c_int) {
         let Some(keeper) = self.keeper else { return };
-        if let Some(listener) = self.listener(key) {
+        let port = self.listener(key).and_then(|listener| listener.port).map(Rdma);
+        port.inspect(|port| _ = port.set_option(SOL_RDMA, LEAVE_PORT, &1));
+        // A client is connected a moment before its confirmation gets here.
+        let deadline = Some(Instant::now() + CONFIRMATION);
+        loop {
+            while self.post_next(key, keeper).is_some() {}
+            let Some(listener) = self.listener(key).filter(|it| it.next.is_none()) else { break };
+            port.inspect(|port| _ = port.poll(libc::POLLIN, events::milliseconds_until(deadline)));
             listener.fetch(keeper);
+            if listener.next.is_none() {
+                break;
+            }
         }
-        while self.post_next(key, keeper).is_some() {}
         if let Some(listener) = self.listener(key) {
             listener.drop_port(Some(keeper));
         }

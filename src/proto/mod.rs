@@ -3,6 +3,7 @@
 pub mod acm;
 pub mod address;
 pub mod datagram;
+pub mod handover;
 pub mod netlink;
 pub mod path;
 pub mod reject;

@@ -15,6 +15,7 @@ use crate::abi::address::AF_IB;
 use crate::abi::rsocket::*;
 use crate::abi::sa::ibv_path_data;
 use crate::abi::{Errno, Result};
+use crate::proto::handover::LEAVE_PORT;
 use crate::proto::stream::{MAX_RING, wire};
 use crate::sys::fd::Fd;
 use crate::sys::heap;
@@ -164,6 +165,7 @@ impl Options {
 impl Locked<'_> {
     pub fn set_option(&mut self, level: c_int, name: c_int, value: &[u8]) -> Result<()> {
         match (level, name) {
+            (SOL_RDMA, LEAVE_PORT) => return self.leave_port(),
             (SOL_RDMA, _) => return self.set_rdma_option(name, value),
             (IPPROTO_IPV6, libc::IPV6_V6ONLY) if self.local.is_some() => return Err(Errno::EINVAL),
             _ => {}

@@ -312,7 +312,7 @@ impl Locked<'_> {
             _ if self.is_closed => readiness::INVALID,
             Role::Connected(connection) => connection.events(self.options.receive_low_water),
             Role::Datagram(datagram) => datagram.events() | error,
-            Role::Listening(listener) if listener.has_ready() => readiness::IN,
+            Role::Listening(listener) if listener.is_ready() => readiness::IN,
             Role::Listening(_) | Role::Connecting(_) => 0,
             _ if self.connect_unreported => {
                 readiness::IN | readiness::OUT | readiness::READ_HANGUP | readiness::HANGUP | error

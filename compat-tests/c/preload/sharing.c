@@ -229,6 +229,30 @@ CASE(a_client_that_came_before_the_worker_is_served)
 	OK(reap(worker));
 }
 
+static void greet(int listener, int count)
+{
+	for (int i = 0; i < count; i++)
+		send_text(accept(listener, NULL, NULL), "hello");
+}
+
+/* The worker's first accept takes the port from the master, while the clients are connecting. */
+CASE(no_client_is_lost_while_the_port_passes)
+{
+	for (int round = 0; round < 12; round++) {
+		int listener = open_listener(), clients[4];
+		pid_t worker = IN_CHILD(greet(listener, COUNT(clients)));
+
+		for (int i = 0; i < COUNT(clients); i++)
+			clients[i] = dial(local_name(listener));
+		for (int i = 0; i < COUNT(clients); i++) {
+			CHECK(receives(clients[i], "hello"));
+			OK(close(clients[i]));
+		}
+		OK(reap(worker));
+		OK(close(listener));
+	}
+}
+
 CASE(a_busy_worker_leaves_clients_to_the_others)
 {
 	int listener = open_listener(), clients[3];

@@ -38,6 +38,7 @@ const RELISTEN_EVERY: Duration = Duration::from_secs(1);
 pub struct Listener {
     /// None while its address has no device.
     pub id: Option<Tentative>,
+    has_left_port: bool,
     /// The backlog and one more, as in TCP.
     capacity: usize,
     waiting: VecDeque<(Tentative, Hello)>,
@@ -47,8 +48,17 @@ pub struct Listener {
 }
 
 impl Listener {
-    pub fn has_ready(&self) -> bool {
-        !self.ready.is_empty()
+    /// Whether an accept would return at once.
+    pub fn is_ready(&self) -> bool {
+        !self.ready.is_empty() || self.is_spent()
+    }
+
+    fn is_spent(&self) -> bool {
+        self.has_left_port && self.unconfirmed.is_empty()
+    }
+
+    fn is_deaf(&self) -> bool {
+        self.id.is_none() && !self.has_left_port
     }
 }
 
@@ -74,6 +84,9 @@ impl Socket {
             let state = &mut *locked;
             let Role::Listening(listener) = &mut state.role else { return Err(Errno::EINVAL) };
             let Some(socket) = listener.ready.front() else {
+                if listener.is_spent() {
+                    return Err(Errno::EINVAL);
+                }
                 wait.sleep(locked)?;
                 continue;
             };
@@ -121,6 +134,7 @@ impl Locked<'_> {
                 let (waiting, unconfirmed, ready) = Default::default();
                 self.role = Role::Listening(Listener {
                     id: Some(id),
+                    has_left_port: false,
                     capacity,
                     waiting,
                     unconfirmed,
@@ -154,6 +168,14 @@ impl Locked<'_> {
         released.count() > 0
     }
 
+    /// The requests that wait unanswered are rejected.
+    pub(in crate::rsocket) fn leave_port(&mut self) -> Result<()> {
+        let Role::Listening(listener) = &mut self.role else { return Err(Errno::EINVAL) };
+        (listener.id, listener.has_left_port) = (None, true);
+        listener.waiting.clear();
+        Ok(())
+    }
+
     pub(super) fn stop_listening(&mut self) {
         self.role = Role::Unconnected(None);
         self.set_timer(None);
@@ -165,6 +187,7 @@ impl Locked<'_> {
         let skipped = if self.socket.family == AF_IB { IP_HEADER } else { 0 };
         let Role::Listening(listener) = &mut self.role else { return };
         match Hello::parse(private_data.get(skipped..).unwrap_or_default()) {
+            _ if listener.has_left_port => {}
             Err(violation) => warning!("{}: a request was rejected: {}", *request, violation.0),
             Ok(_)
                 if listener.waiting.len() >= MAX_WAITING
@@ -209,7 +232,7 @@ impl Locked<'_> {
     /// Listens again if it has to, answers the requests that there is room for, and sets the
     /// timer if time alone can change either.
     pub(in crate::rsocket) fn tend_listener(&mut self) {
-        let is_deaf = matches!(&self.role, Role::Listening(listener) if listener.id.is_none());
+        let is_deaf = matches!(&self.role, Role::Listening(listener) if listener.is_deaf());
         let new_id = is_deaf
             .then(|| self.new_id(self.local.as_ref()).and_then(|id| id.listen(0).map(|()| id)));
         let (socket, options, now) = (self.socket, self.options, Instant::now());
@@ -242,7 +265,7 @@ impl Locked<'_> {
         }
 
         let next_silent = listener.unconfirmed.get(silent).filter(|_| !listener.waiting.is_empty());
-        let retry = listener.id.is_none().then(|| now + RELISTEN_EVERY);
+        let retry = listener.is_deaf().then(|| now + RELISTEN_EVERY);
         let timer = next_silent.map(|(_, since)| *since + SILENT_AFTER).or(retry);
         self.set_timer(timer);
     }

@@ -1,0 +1,7 @@
+//! What the preload may ask of the library beyond the public API. The two are always built together.
+
+use std::ffi::c_int;
+
+/// A `SOL_RDMA` option for a listener, whose value is ignored: it gives up its port, but finishes
+/// the handshakes that it has answered. Once all of those are accepted, `raccept` is `EINVAL`.
+pub const LEAVE_PORT: c_int = 0x7273_0001;
