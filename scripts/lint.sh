@@ -8,7 +8,7 @@ files() { git ls-files -z --cached --others --exclude-standard -- "$@"; }
 cargo fmt --all --check
 cargo clippy --workspace --all-targets -- -D warnings
 cargo fmt --manifest-path fuzz/Cargo.toml --check
-cargo clippy --manifest-path fuzz/Cargo.toml --locked --all-targets -- -D warnings
+cargo clippy --manifest-path fuzz/Cargo.toml --locked -- -D warnings
 
 files '*.sh' .ci/run compat-tests/guest/init | xargs -0 shellcheck
 

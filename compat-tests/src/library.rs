@@ -67,7 +67,8 @@ impl Library {
         }
         command.librdmacm = Some(file);
         // With an audit module, glibc sizes static TLS before it has seen jemalloc's.
-        command = command.env("GLIBC_TUNABLES", "glibc.rtld.optional_static_tls=16384");
+        let tunables = command.env.entry("GLIBC_TUNABLES".into()).or_default();
+        tunables.insert_str(0, "glibc.rtld.optional_static_tls=16384:");
         Ok(command.env("LD_AUDIT", build::compiled("witness.so").display()))
     }
 
