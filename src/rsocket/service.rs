@@ -4,7 +4,7 @@
 
 use std::ffi::c_int;
 use std::os::fd::RawFd;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
 use super::config::Config;
@@ -24,7 +24,9 @@ use crate::sys::sync::Mutex;
 use crate::sys::table::Table;
 use crate::sys::{cancel, fd, thread};
 
-const TICK_MS: u8 = 2;
+/// Between ticks while merged bytes may be waiting for one, and otherwise.
+const QUICK_TICK: Duration = Duration::from_millis(2);
+const SLOW_TICK: Duration = Duration::from_millis(16);
 /// So many connection events are handled before data gets a turn.
 const EVENTS_PER_TURN: usize = 32;
 
@@ -65,6 +67,8 @@ pub struct Service {
     channel: Channel,
     epoll: Epoll,
     has_thread: Mutex<bool>,
+    /// Set before a tick locks the sockets, so that a send is either seen by it or sees this.
+    ticks_slowly: AtomicBool,
 }
 
 impl Service {
@@ -89,6 +93,7 @@ impl Service {
             alarm: Alarm::new()?,
             epoll: Epoll::new()?,
             has_thread: Mutex::new(false),
+            ticks_slowly: AtomicBool::new(false),
         };
         let channel = service.channel.handle().fd();
         fd::set_nonblocking(channel)?;
@@ -167,13 +172,32 @@ impl Service {
         Ok(())
     }
 
+    /// Makes the next tick a quick one, and wakes the thread if it sleeps for a slow one.
+    #[inline]
+    pub fn hurry(&self) {
+        if self.ticks_slowly.load(Ordering::Relaxed)
+            && self.ticks_slowly.swap(false, Ordering::Relaxed)
+        {
+            self.alarm.set(Some(Instant::now()));
+        }
+    }
+
+    /// As [`Self::hurry`], on the service thread.
+    pub fn keep_pace(&self) {
+        self.ticks_slowly.store(false, Ordering::Relaxed);
+    }
+
     fn run(&self) {
-        let (mut hot, mut next_tick) = (Vec::<Shared<Socket>>::new(), Instant::now());
+        let (mut hot, mut last_tick) = (Vec::<Shared<Socket>>::new(), Instant::now());
         let mut events = [libc::epoll_event { events: 0, u64: 0 }; 64];
         loop {
+            let is_slow = self.ticks_slowly.load(Ordering::Relaxed);
+            let next_tick = last_tick + if is_slow { SLOW_TICK } else { QUICK_TICK };
+            let left =
+                || next_tick.saturating_duration_since(Instant::now()).as_micros().div_ceil(1000);
             let count = match self
                 .epoll
-                .wait(&mut events, if hot.is_empty() { -1 } else { TICK_MS.into() })
+                .wait(&mut events, if hot.is_empty() { -1 } else { left() as c_int })
             {
                 Ok(count) => count,
                 Err(Errno::EINTR) => 0,
@@ -185,8 +209,9 @@ impl Service {
             };
             let now = Instant::now();
             if hot.is_empty() || now >= next_tick {
+                self.ticks_slowly.store(true, Ordering::Relaxed);
                 hot.retain(|socket| socket.lock_politely().on_tick());
-                next_tick = now + Duration::from_millis(TICK_MS.into());
+                last_tick = now;
             }
             for data in events.iter().take(count).map(|event| event.u64) {
                 match Token((data >> 16) as usize) {
@@ -197,6 +222,7 @@ impl Service {
                         let has_room = hot.try_reserve(1).is_ok();
                         if socket.lock_politely().on_readable(data as u16, now, has_room) {
                             hot.push(socket);
+                            self.keep_pace();
                         }
                     }
                 }

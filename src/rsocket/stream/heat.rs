@@ -21,12 +21,22 @@ pub(super) struct Heat {
     is_hot: bool,
     /// The program has sent or received since the service thread last looked.
     pub is_used: bool,
+    /// Some of what it sent since then was kept back for merging.
+    has_merged: bool,
     streak: u8,
     last_event: Option<Instant>,
     attendants: u32,
 }
 
 impl Connection {
+    /// After a call. Returns whether it left bytes that only a tick may send.
+    #[inline]
+    pub(super) fn awaits_tick(&mut self) -> bool {
+        let awaits = self.heat.is_hot && self.machine.waiting() > 0;
+        self.heat.has_merged |= awaits;
+        awaits
+    }
+
     /// Polls after arming, or a completion in between would have no event.
     fn arm_and_progress(&mut self) {
         if !self.is_cut {
@@ -75,7 +85,16 @@ impl Locked<'_> {
             self.set_hot(false);
             return false;
         }
-        self.refresh();
+        // Taking a completion from under a sleeper would cost a second wake-up.
+        if self.connection().is_some_and(|it| it.heat.attendants == 0) {
+            self.refresh();
+        }
+        if self
+            .connection()
+            .is_some_and(|it| std::mem::take(&mut it.heat.has_merged) | it.awaits_tick())
+        {
+            self.socket.service.keep_pace();
+        }
         self.publish();
         self.sets().for_each(|(set, _)| set.settle());
         true

@@ -28,7 +28,11 @@ impl Socket {
             let turn = locked.ensure_open().and_then(|()| match &mut locked.role {
                 Role::Connected(connection) => {
                     connection.heat.is_used = true;
-                    step(connection, low_water, &mut count)
+                    let turn = step(connection, low_water, &mut count);
+                    if connection.awaits_tick() {
+                        self.service.hurry();
+                    }
+                    turn
                 }
                 _ => locked.unconnected_transfer(side),
             });
