@@ -7,11 +7,17 @@
 #include "peer.h"
 #include "sockets.h"
 
-enum { MESSAGE = 64, TRIPS_IN_BATCH = 20, BUSY_PORT = 0, IDLE_PORT = 1 };
+enum { MESSAGE = 64, BUSY_PORT = 0, IDLE_PORT = 1 };
 
 static int polled, idle_count;
 static _Thread_local int busy, poll_set;
 static _Thread_local int *idle, idle_opened, idle_added;
+
+/* The order of wake-ups changes every few milliseconds, so a batch must be longer than that. */
+static int trips_in_batch(void)
+{
+	return idle_count ? 20 : 300;
+}
 
 static void watch(int fd)
 {
@@ -52,7 +58,7 @@ static void echo(void)
 	for (int i = 0; i < idle_count; i++)
 		watch(accept_from(idle_listener));
 	peer_meet();
-	for (int i = 0; i < BATCHES * TRIPS_IN_BATCH; i++) {
+	for (int i = 0; i < BATCHES * trips_in_batch(); i++) {
 		receive_message(message);
 		send_all(busy, message, MESSAGE);
 	}
@@ -96,7 +102,7 @@ static void report_trips(void)
 		report("add_us", measure(watch_idle, idle_count / BATCHES).elapsed_us);
 	peer_meet();
 
-	struct cost cost = measure(trip, TRIPS_IN_BATCH);
+	struct cost cost = measure(trip, trips_in_batch());
 
 	report("us", cost.elapsed_us);
 	report("cpu_us", cost.cpu_us);
