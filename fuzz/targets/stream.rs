@@ -9,11 +9,14 @@ use fuzz::proto::stream::{Machine, Payload, Span};
 const RING: u32 = 4096;
 const WORK_LIMIT: u32 = 8;
 
+/// An action, its word, and the address and length of an offer.
+type Step = (u8, u32, u64, u32);
+
 fn assert_within_ring(span: Span) {
     assert!(span.offset + span.length <= RING as usize);
 }
 
-libfuzzer_sys::fuzz_target!(|input: ([u8; 40], Vec<(u8, u32, u64, u32)>)| {
+libfuzzer_sys::fuzz_target!(|input: ([u8; 40], Vec<Step>)| {
     let Ok(peer) = Hello::parse(&input.0) else { return };
     let first_offer = Extent { address: 0, key: 0, length: RING };
     let own = Hello { big_endian: false, credits: 16, iomap_slots: 2, first_offer, ..peer };
