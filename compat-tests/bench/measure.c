@@ -61,7 +61,10 @@ static double median_after_first(double *batches)
 /* Where a mapping falls in the kernel's tree changes what a QP costs by 3%. So batches differ. */
 static void shift_mappings(int batch)
 {
-	if (mmap(NULL, 1, batch % 2 ? PROT_NONE : PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0) == MAP_FAILED)
+	static void *pages[BATCHES];
+
+	pages[batch] = mmap(NULL, 1, batch % 2 ? PROT_NONE : PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	if (pages[batch] == MAP_FAILED)
 		perror("mmap");
 }
 
