@@ -1,13 +1,14 @@
 #!/bin/bash
 # install-deps.sh bench|deb|demo|test|lint: installs the Debian packages that the target lacks, if any.
+# It never removes one.
 set -euo pipefail
 
 case $(dpkg --print-architecture) in
-    arm64) qemu="qemu-system-arm" ;;
-    *) qemu="qemu-system-x86" ;;
+    arm64) emulator=qemu-system-aarch64 qemu=qemu-system-arm ;;
+    *) emulator=qemu-system-x86_64 qemu=qemu-system-x86 ;;
 esac
 build=(gcc libc6-dev make libibverbs-dev)
-guest=("$qemu" busybox-static cpio debian-archive-keyring ibverbs-providers iproute2 kmod xz-utils)
+guest=(busybox-static cpio debian-archive-keyring ibverbs-providers iproute2 kmod xz-utils)
 demo=("${build[@]}" "${guest[@]}" perftest rdmacm-utils)
 abi=(binutils clang g++)
 [ "$(dpkg --print-architecture)" != amd64 ] || abi+=(libc6-dev-i386)
@@ -17,11 +18,12 @@ test=("${demo[@]}" "${abi[@]}" "${preload[@]}" "${deb[@]}")
 test+=(fio libelf1 libfabric-bin python3-pyverbs ucx-utils valgrind)
 lint=("${build[@]}" cppcheck git python3-venv shellcheck)
 
+boots=false
 case ${1:-} in
-    bench) wanted=("${demo[@]}" redis-tools) ;;
+    bench) wanted=("${demo[@]}" redis-tools) boots=true ;;
     deb) wanted=("${deb[@]}") ;;
-    demo) wanted=("${demo[@]}") ;;
-    test) wanted=("${test[@]}") ;;
+    demo) wanted=("${demo[@]}") boots=true ;;
+    test) wanted=("${test[@]}") boots=true ;;
     lint) wanted=("${lint[@]}") ;;
     *) echo "usage: $0 bench|deb|demo|test|lint" >&2 && exit 2 ;;
 esac
@@ -31,6 +33,24 @@ if ! command -v cargo >/dev/null; then
     wanted+=(ca-certificates cargo-web rustc-web rustfmt-web rust-web-clippy)
 fi
 
+apt=(env DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=300 -o Acquire::Retries=3)
+[ "$(id -u)" = 0 ] || apt=(sudo "${apt[@]}")
+
+is_updated=false
+update() {
+    $is_updated || "${apt[@]}" update || echo "Some package lists are stale; trying with what there is." >&2
+    is_updated=true
+}
+
+# QEMU's packages conflict with its tools of another version. So only its libraries are installed,
+# and the suite unpacks the emulator itself into its cache.
+if $boots && ! command -v "$emulator" >/dev/null; then
+    apt-cache show "$qemu" >/dev/null 2>&1 || update
+    mapfile -t -O ${#wanted[@]} wanted < <(
+        apt-cache depends --important "$qemu" qemu-system-common | awk '$1 == "Depends:" && $2 ~ /^z?lib/ { print $2 }'
+    )
+fi
+
 missing=()
 for package in "${wanted[@]}"; do
     dpkg-query -W -f '${db:Status-Status}\n' "$package" 2>/dev/null | grep -x installed >/dev/null ||
@@ -38,11 +58,10 @@ for package in "${wanted[@]}"; do
 done
 [ ${#missing[@]} -gt 0 ] || exit 0
 
-apt=(env DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=300 -o Acquire::Retries=3)
-[ "$(id -u)" = 0 ] || apt=(sudo "${apt[@]}")
 echo "Installing ${missing[*]}"
-"${apt[@]}" update || echo "Some package lists are stale; trying with what there is." >&2
-if ! "${apt[@]}" install -y --no-install-recommends "${missing[@]}"; then
+update
+if ! "${apt[@]}" install -y --no-remove --no-install-recommends "${missing[@]}"; then
+    echo "Nothing was removed. If one of these conflicts with a package of yours, choose between them." >&2
     command -v cargo >/dev/null || echo "If Debian has no cargo-web here, install Rust with rustup first." >&2
     exit 1
 fi

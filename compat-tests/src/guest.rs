@@ -11,11 +11,28 @@ use std::process::Command;
 use std::{env, fs, io};
 use tempfile::TempDir;
 
-/// QEMU's program, its board, and the kernel's name for the serial port.
-const PLATFORM: (&str, &str, &str) = if cfg!(target_arch = "aarch64") {
-    ("qemu-system-aarch64", "virt", "ttyAMA0")
+struct Platform {
+    package: &'static str,
+    program: &'static str,
+    board: &'static str,
+    /// The kernel's name for the serial port.
+    serial: &'static str,
+}
+
+const PLATFORM: Platform = if cfg!(target_arch = "aarch64") {
+    Platform {
+        package: "qemu-system-arm",
+        program: "qemu-system-aarch64",
+        board: "virt",
+        serial: "ttyAMA0",
+    }
 } else {
-    ("qemu-system-x86_64", "q35", "ttyS0")
+    Platform {
+        package: "qemu-system-x86",
+        program: "qemu-system-x86_64",
+        board: "q35",
+        serial: "ttyS0",
+    }
 };
 
 /// With random addresses, QEMU would translate every library anew for each process.
@@ -33,10 +50,8 @@ pub struct Guest {
 impl Guest {
     /// Starts the boot, without waiting for it.
     pub fn power_on(kind: Kind, card: Option<Card>) -> Result<(Self, Node)> {
-        let (program, board, serial) = PLATFORM;
-        if !paths::is_installed(program) {
-            return Err(Skip::unless_ci(format!("no guest: {program} is not installed")));
-        }
+        let Platform { board, serial, .. } = PLATFORM;
+        let program = emulator()?;
         let (kernel, initrd) = prepare(kind)?;
         let directory = tempfile::tempdir()?;
         symlink(kernel.join("root/lib/modules"), directory.path().join("modules"))?;
@@ -111,9 +126,19 @@ fn share(tag: &str, path: &str) -> String {
     )
 }
 
-/// The kernel's directory and the initial RAM disk, fetched and made if need be.
 fn script(name: &str) -> Command {
     Command::new(paths::source("guest").join(name))
+}
+
+/// The machine's own QEMU, or else one in the cache.
+fn emulator() -> Result<PathBuf> {
+    if paths::is_installed(PLATFORM.program) {
+        return Ok(PLATFORM.program.into());
+    }
+    let directory = paths::cache("qemu");
+    build::run(script("fetch-qemu.sh").arg(PLATFORM.package).arg(&directory))
+        .map_err(|error| Skip::unless_ci(format!("no guest: {error:#}")))?;
+    Ok(directory.join("usr/bin").join(PLATFORM.program))
 }
 
 /// Returns the kernel's directory. Several threads may ask at once.
@@ -131,6 +156,7 @@ pub fn fetch_kernel(kind: Kind) -> Result<PathBuf> {
     Ok(kernel)
 }
 
+/// The kernel's directory and the initial RAM disk, fetched and made if need be.
 fn prepare(kind: Kind) -> Result<(PathBuf, PathBuf)> {
     let kernel = fetch_kernel(kind)?;
     let initrd = paths::target(&format!("compat/initrd-{}", kind.name()));
