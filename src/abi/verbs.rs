@@ -51,17 +51,25 @@ pub const IBV_PORT_ACTIVE: c_uint = 4;
 
 pub const IBV_ACCESS_LOCAL_WRITE: c_int = 1 << 0;
 pub const IBV_ACCESS_REMOTE_WRITE: c_int = 1 << 1;
+pub const IBV_ACCESS_REMOTE_READ: c_int = 1 << 2;
 
 pub const IBV_WR_RDMA_WRITE: c_uint = 0;
 pub const IBV_WR_RDMA_WRITE_WITH_IMM: c_uint = 1;
 pub const IBV_WR_SEND: c_uint = 2;
+pub const IBV_WR_RDMA_READ: c_uint = 4;
 
 pub const IBV_SEND_SIGNALED: c_uint = 1 << 1;
 pub const IBV_SEND_INLINE: c_uint = 1 << 3;
 
 pub const IBV_WC_SUCCESS: c_uint = 0;
 pub const IBV_WC_WR_FLUSH_ERR: c_uint = 5;
+pub const IBV_WC_REM_ACCESS_ERR: c_uint = 10;
 pub const IBV_WC_RETRY_EXC_ERR: c_uint = 12;
+
+pub const IBV_GID_TYPE_ROCE_V1: c_uint = 1;
+pub const IBV_GID_TYPE_ROCE_V2: c_uint = 2;
+
+pub const IBV_FORK_DISABLED: c_uint = 0;
 
 pub const IBV_WC_GRH: c_uint = 1 << 0;
 pub const IBV_WC_WITH_IMM: c_uint = 1 << 1;
@@ -237,6 +245,16 @@ pub struct ibv_port_attr {
     pub flags: u8,
     pub port_cap_flags2: u16,
     pub active_speed_ex: u32,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, FromBytes)]
+pub struct ibv_gid_entry {
+    pub gid: ibv_gid,
+    pub gid_index: u32,
+    pub port_num: u32,
+    pub gid_type: u32,
+    pub ndev_ifindex: u32,
 }
 
 #[repr(C)]

@@ -37,6 +37,12 @@ impl Handle<rdma_event_channel> {
     pub fn fd(self) -> RawFd {
         self.view().fd().get()
     }
+
+    /// The kernel takes commands only from threads that share the very credentials under which
+    /// the channel was opened. It checks that before it looks at a command.
+    pub fn refuses_this_thread(self) -> bool {
+        fd::write(self.fd(), &[]) == Err(Errno::EACCES)
+    }
 }
 
 fn discover_and_open() -> Result<Fd> {

@@ -1,6 +1,8 @@
 //! The process's RDMA devices: one context and one default domain for each, opened on demand.
 
+use std::cell::Cell;
 use std::ffi::c_int;
+use std::sync::atomic::AtomicU32;
 
 use super::explain;
 use crate::abi::verbs::*;
@@ -14,6 +16,17 @@ use crate::verbs::DeviceList;
 
 static REGISTRY: PerProcess<Mutex<Registry>> = PerProcess::new();
 
+thread_local! {
+    /// Which set of contexts this thread finds. The program's threads have the first.
+    static CONTEXT_SET: Cell<u32> = const { Cell::new(0) };
+}
+
+/// The kernel refuses writes to a context from a thread with other credentials than its opener's.
+/// So after a change of user, the library's own threads open theirs anew, as set `number`.
+pub fn use_context_set(number: u32) {
+    CONTEXT_SET.set(number);
+}
+
 pub struct Device {
     // The domains are declared first, to be dropped before their context.
     pd: Mutex<Option<Owned<ibv_pd>>>,
@@ -22,6 +35,8 @@ pub struct Device {
     listed_as: Handle<ibv_device>,
     link_layers: Vec<u8>,
     pub limits: ibv_device_attr,
+    /// Devices do not publish how much they take inline. This falls as they refuse.
+    pub inline_limit: AtomicU32,
 }
 
 impl Device {
@@ -38,6 +53,7 @@ impl Device {
             listed_as,
             link_layers,
             limits,
+            inline_limit: AtomicU32::new(u32::MAX),
         })
     }
 
@@ -48,6 +64,11 @@ impl Device {
     /// One of `IBV_TRANSPORT_*`. RoCE counts as InfiniBand.
     pub fn transport(&self) -> c_int {
         self.listed_as.view().transport().get()
+    }
+
+    /// Soft-RoCE and Soft-iWARP, whose posts are writes to the context.
+    pub fn is_software(&self) -> bool {
+        [0xFF_FFFF, 0x62_6D74].contains(&self.limits.vendor_id)
     }
 
     /// One of `IBV_LINK_LAYER_*`.
@@ -92,6 +113,7 @@ struct Opened {
     device: Shared<Device>,
     /// How many of the program's device lists hold its context.
     loans: usize,
+    set: u32,
 }
 
 #[derive(Default)]
@@ -123,11 +145,13 @@ impl Registry {
 
     /// A failure is not remembered, so a device that could not be opened is tried again.
     fn open(&mut self, wanted: Handle<ibv_device>) -> Result<&mut Opened> {
-        let is_wanted = |opened: &Opened| opened.device.listed_as == wanted;
+        let set = CONTEXT_SET.get();
+        let is_wanted = |opened: &Opened| opened.device.listed_as == wanted && opened.set == set;
         if !self.opened.iter().any(is_wanted) {
+            self.opened.retain(|it| !(1..set).contains(&it.set) || !it.device.is_only_owner());
             let device =
                 Device::open(wanted).inspect_err(|&error| explain::unopened(wanted, error))?;
-            heap::push(&mut self.opened, Opened { device: Shared::new(device)?, loans: 0 })?;
+            heap::push(&mut self.opened, Opened { device: Shared::new(device)?, loans: 0, set })?;
         }
         self.opened.iter_mut().find(|opened| is_wanted(opened)).ok_or(Errno::ENODEV)
     }

@@ -12,7 +12,7 @@ use super::id::{Id, Locked, Phase};
 use super::kernel::{self, KernelId};
 use crate::abi::cma::*;
 use crate::abi::ucma::{ucma_abi_conn_param, ucma_abi_event_resp, ucma_abi_ud_param};
-use crate::abi::verbs::IBV_TRANSPORT_IB;
+use crate::abi::verbs::{IBV_LINK_LAYER_ETHERNET, IBV_QPS_INIT, IBV_TRANSPORT_IB};
 use crate::abi::{Errno, Result};
 use crate::proto::ucma::event_param;
 use crate::sys::cancel;
@@ -30,6 +30,9 @@ pub struct Event<'a> {
     pub(super) group_context: Option<Cookie>,
     /// The kernel reported a success.
     pub(super) is_our_failure: bool,
+    /// On RoCE the kernel also says UNREACHABLE when the next hop gets another link address.
+    /// That ends nothing.
+    pub is_neighbour_change: bool,
     pub(super) receipt: Receipt,
 }
 
@@ -103,11 +106,47 @@ struct Fetched {
 
 impl Drop for Fetched {
     fn drop(&mut self) {
-        if !self.is_taken
-            && self.raw.uid != 0
-            && let Ok(Some(lost)) = interpret(self.channel, &self.raw)
-            && lost.listener().is_some()
-        {
+        if !self.is_taken && self.raw.uid != 0 {
+            drop(Pending { channel: self.channel, raw: self.raw, receipt: Receipt::of(&self.raw) });
+        }
+    }
+}
+
+/// An event that has left the kernel. The library's part of it, which can be slow, is still to do.
+/// Dropping it does that part, and rejects a request.
+pub struct Pending {
+    channel: RawFd,
+    raw: ucma_abi_event_resp,
+    receipt: Option<Receipt>,
+}
+
+impl Pending {
+    /// For a non-blocking channel. It takes no id's lock.
+    pub fn fetch(channel: RawFd) -> Result<Self> {
+        let mut raw = ucma_abi_event_resp::new_zeroed();
+        kernel::get_event(channel, &mut raw)?;
+        Ok(Self { channel, receipt: Receipt::of(&raw), raw })
+    }
+
+    /// As the kernel names it.
+    pub fn kind(&self) -> rdma_cm_event_type {
+        self.raw.event
+    }
+
+    /// That of its id, or for a request, of the listener.
+    pub fn context(&self) -> Option<Cookie> {
+        self.receipt.as_ref().map(|receipt| Cookie::new(receipt.debtor.public.context().get()))
+    }
+
+    /// `None` if there is nothing for the id's owner to see.
+    pub fn interpret(&mut self) -> Option<Event<'_>> {
+        interpret(self.channel, &self.raw, self.receipt.take()?).ok()?
+    }
+}
+
+impl Drop for Pending {
+    fn drop(&mut self) {
+        if let Some(lost) = self.interpret().filter(|event| event.listener().is_some()) {
             let _ = lost.id.abandon();
         }
     }
@@ -122,17 +161,20 @@ pub fn next<R>(channel: RawFd, receive: impl FnOnce(Event<'_>) -> Result<R>) -> 
             (fetched.raw.uid, fetched.raw.ece, fetched.is_taken) = Default::default();
             kernel::get_event(channel, &mut fetched.raw)?;
             fetched.is_taken = true;
-            if let Some(event) = interpret(channel, &fetched.raw)? {
-                debug!("{}: event {}, status {}", *event.id, Name(event.kind), event.status);
-                explain::event(&event);
+            if let Some(receipt) = Receipt::of(&fetched.raw)
+                && let Some(event) = interpret(channel, &fetched.raw, receipt)?
+            {
                 return receive(event);
             }
         }
     })
 }
 
-fn interpret(channel: RawFd, raw: &ucma_abi_event_resp) -> Result<Option<Event<'_>>> {
-    let Some(receipt) = Receipt::of(raw) else { return Ok(None) };
+fn interpret(
+    channel: RawFd,
+    raw: &ucma_abi_event_resp,
+    receipt: Receipt,
+) -> Result<Option<Event<'_>>> {
     let id = receipt.debtor.clone();
     let mut event = Event {
         id: id.clone(),
@@ -141,6 +183,7 @@ fn interpret(channel: RawFd, raw: &ucma_abi_event_resp) -> Result<Option<Event<'
         param: param(&id, raw),
         group_context: None,
         is_our_failure: false,
+        is_neighbour_change: false,
         receipt,
     };
     let mut locked = id.lock();
@@ -157,7 +200,12 @@ fn interpret(channel: RawFd, raw: &ucma_abi_event_resp) -> Result<Option<Event<'
         locked.awaited = None;
     }
     drop(locked);
-    Ok(reported?.then_some(event))
+    if !reported? {
+        return Ok(None);
+    }
+    debug!("{}: event {}, status {}", *event.id, Name(event.kind), event.status);
+    explain::event(&event);
+    Ok(Some(event))
 }
 
 fn param<'a>(id: &Id, raw: &'a ucma_abi_event_resp) -> Param<'a> {
@@ -203,6 +251,10 @@ impl Locked<'_> {
                 self.dismiss_herald();
             }
             RDMA_CM_EVENT_REJECTED => self.flush_qp(),
+            RDMA_CM_EVENT_UNREACHABLE if self.outlives_unreachable() => {
+                event.is_neighbour_change = true;
+                return true;
+            }
             RDMA_CM_EVENT_MULTICAST_JOIN | RDMA_CM_EVENT_MULTICAST_ERROR => {
                 return self.react_to_group(event);
             }
@@ -216,6 +268,14 @@ impl Locked<'_> {
         }
         self.phase = self.phase_after(event.kind);
         true
+    }
+
+    /// A time-out leaves the kernel's id idle, and an idle id has no QP attributes.
+    fn outlives_unreachable(&self) -> bool {
+        let is_roce = self.link_layer() == Some(IBV_LINK_LAYER_ETHERNET)
+            && self.bound_device().is_ok_and(|device| device.transport() == IBV_TRANSPORT_IB);
+        let has_attributes = || self.kernel().and_then(|it| it.qp_attr(IBV_QPS_INIT)).is_ok();
+        is_roce && (self.phase != Phase::Connecting || (!self.id.is_datagram() && has_attributes()))
     }
 
     fn phase_after(&self, event: rdma_cm_event_type) -> Phase {

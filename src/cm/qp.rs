@@ -59,15 +59,37 @@ impl Id {
         pd: Option<Handle<ibv_pd>>,
         attr: &Exposed<ibv_qp_init_attr>,
     ) -> Result<()> {
+        self.create_plain_qp(pd, attr, true)
+    }
+
+    /// Likewise, for a caller that may try again with less, and explains a refusal itself.
+    pub fn try_create_qp(
+        &self,
+        pd: Option<Handle<ibv_pd>>,
+        attr: &Exposed<ibv_qp_init_attr>,
+    ) -> Result<()> {
+        self.create_plain_qp(pd, attr, false)
+    }
+
+    fn create_plain_qp(
+        &self,
+        pd: Option<Handle<ibv_pd>>,
+        attr: &Exposed<ibv_qp_init_attr>,
+        explains: bool,
+    ) -> Result<()> {
         let extended = Exposed::<ibv_qp_init_attr_ex>::zeroed();
         extended.plain().set(attr.get());
         extended.comp_mask().set(IBV_QP_INIT_ATTR_PD);
         extended.pd().set(pd);
-        self.create_qp_ex(&extended).inspect(|()| attr.set(extended.plain().get()))
+        self.make_qp(&extended, explains).inspect(|()| attr.set(extended.plain().get()))
     }
 
     /// Makes whatever `attr` leaves out, and writes it there. A failure leaves nothing behind.
     pub fn create_qp_ex(&self, attr: &Exposed<ibv_qp_init_attr_ex>) -> Result<()> {
+        self.make_qp(attr, true)
+    }
+
+    fn make_qp(&self, attr: &Exposed<ibv_qp_init_attr_ex>, explains: bool) -> Result<()> {
         let (mut locked, public) = (self.lock(), &self.public);
         let context = public.verbs().get().ok_or(Errno::EINVAL);
         let context = context.inspect_err(|_| explain::too_early(self, "create a QP"))?;
@@ -98,10 +120,13 @@ impl Id {
         attr.recv_cq().set(recv.or(NewCq::handle(&new_recv)));
         attr.srq().set(attr.srq().get().or(public.srq().get()));
 
-        let entries = cap.max_send_wr.max(cap.max_recv_wr);
         let qp = context
             .create_qp(attr)
-            .inspect_err(|&error| explain::uncreated(self, Queue::Qp, entries, error))
+            .inspect_err(|&error| {
+                if explains {
+                    explain::uncreated_qp(self, cap, error);
+                }
+            })
             .and_then(|qp| locked.initialise_qp(qp.handle()).map(|()| qp))
             .inspect_err(|_| {
                 attr.send_cq().set(given_send);

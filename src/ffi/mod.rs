@@ -5,6 +5,7 @@
 mod addrinfo;
 mod channel;
 mod connection;
+mod exit;
 mod id;
 mod multicast;
 mod poll;

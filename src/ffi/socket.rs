@@ -5,8 +5,11 @@ use std::ffi::{c_int, c_void};
 use libc::{sockaddr, socklen_t};
 
 use super::{bytes, export, status};
+use crate::abi::rsocket::SOL_RDMA;
 use crate::abi::{Errno, Result};
 use crate::proto::address::Address;
+use crate::proto::handover::END_STREAMS;
+use crate::rsocket::exit;
 use crate::rsocket::registry::{self, Entry};
 use crate::rsocket::socket::Socket;
 use crate::sys::cancel;
@@ -83,7 +86,7 @@ unsafe extern "C" fn rbind(socket: c_int, addr: *const sockaddr, addrlen: sockle
 
 #[unsafe(no_mangle)]
 extern "C" fn rlisten(socket: c_int, backlog: c_int) -> c_int {
-    on_socket(socket, |socket| socket.lock().listen(backlog).map(|()| 0))
+    on_socket(socket, |socket| socket.listen(backlog).map(|()| 0))
 }
 
 #[unsafe(no_mangle)]
@@ -107,7 +110,7 @@ unsafe extern "C" fn rconnect(socket: c_int, addr: *const sockaddr, addrlen: soc
 
 #[unsafe(no_mangle)]
 extern "C" fn rshutdown(socket: c_int, how: c_int) -> c_int {
-    on_socket(socket, |socket| socket.lock().shutdown(how).map(|()| 0))
+    on_socket(socket, |socket| socket.shutdown(how).map(|()| 0))
 }
 
 /// Closes any other descriptor too, as `close` does.
@@ -162,12 +165,23 @@ unsafe extern "C" fn rsetsockopt(
     optval: *const c_void,
     optlen: socklen_t,
 ) -> c_int {
-    on_socket(socket, |socket| {
+    let value = || {
         let length = usize::try_from(optlen.cast_signed()).map_err(|_| Errno::EINVAL)?;
         // SAFETY: by the API's contract.
-        let value = unsafe { bytes(optval, length) }.ok_or(Errno::EFAULT)?;
-        socket.lock().set_option(level, optname, value).map(|()| 0)
-    })
+        unsafe { bytes(optval, length) }.ok_or(Errno::EFAULT)
+    };
+    if (socket, level, optname) == (-1, SOL_RDMA, END_STREAMS) {
+        return status(|| {
+            let is_now = value()?.iter().any(|&byte| byte != 0);
+            if is_now {
+                cancel::shielded(exit::end_streams)
+            } else {
+                exit::defer()
+            }
+            Ok(())
+        });
+    }
+    on_socket(socket, |socket| socket.set_option(level, optname, value()?).map(|()| 0))
 }
 
 #[unsafe(no_mangle)]
@@ -181,7 +195,7 @@ unsafe extern "C" fn rgetsockopt(
     on_socket(socket, |socket| {
         // SAFETY: by the API's contract.
         let room = unsafe { Room::new(optval, optlen) }?;
-        *room.length = socket.lock().option(level, optname, room.bytes)? as socklen_t;
+        *room.length = socket.option(level, optname, room.bytes)? as socklen_t;
         Ok(0)
     })
 }
@@ -215,6 +229,7 @@ unsafe extern "C" fn rfcntl(socket: c_int, cmd: c_int, argument: usize) -> c_int
         }
         // A duplicate would be only the kernel's part of it.
         (Some(_), libc::F_DUPFD | libc::F_DUPFD_CLOEXEC) => status(|| Err(Errno::EOPNOTSUPP)),
+        (None, _) if let Err(error) = registry::refuse_inherited(socket) => status(|| Err(error)),
         // SAFETY: the contract is fcntl's.
         _ => unsafe { libc::fcntl(socket, cmd, argument) },
     }

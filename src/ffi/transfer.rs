@@ -45,7 +45,10 @@ fn on_file(
         Some(socket) => {
             export(-1, || cancel::owning(socket, |socket| body(socket)).map(usize::cast_signed))
         }
-        None => otherwise(),
+        None => match registry::refuse_inherited(fd) {
+            Ok(()) => otherwise(),
+            Err(error) => export(-1, || Err(error)),
+        },
     }
 }
 

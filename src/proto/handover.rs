@@ -5,3 +5,7 @@ use std::ffi::c_int;
 /// A `SOL_RDMA` option for a listener, whose value is ignored: it gives up its port, but finishes
 /// the handshakes that it has answered. Once all of those are accepted, `raccept` is `EINVAL`.
 pub const LEAVE_PORT: c_int = 0x7273_0001;
+
+/// A `SOL_RDMA` option for the process, given on descriptor -1. With 0, the library leaves its
+/// streams alone at exit. With 1 it ends them now, as it would have then.
+pub const END_STREAMS: c_int = 0x7273_0002;

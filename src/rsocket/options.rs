@@ -9,7 +9,7 @@ use std::time::Duration;
 use libc::{IPPROTO_IP, IPPROTO_IPV6, IPPROTO_TCP, SOL_SOCKET};
 use zerocopy::{FromBytes, IntoBytes};
 
-use super::socket::{Locked, Role};
+use super::socket::{Locked, Role, Socket};
 use super::stream::KeepAlive;
 use crate::abi::address::AF_IB;
 use crate::abi::rsocket::*;
@@ -19,6 +19,7 @@ use crate::proto::handover::LEAVE_PORT;
 use crate::proto::stream::{MAX_RING, wire};
 use crate::sys::fd::Fd;
 use crate::sys::heap;
+use crate::sys::log::warning;
 
 const MIN_RING: u32 = 4096;
 /// Programs ask for huge buffers and count on the kernel's ceiling. Ours are locked in full.
@@ -89,6 +90,7 @@ pub struct Options {
     pub linger: Option<Duration>,
     pub receive_low_water: usize,
     pub keep_alive: Option<KeepAlive>,
+    pub user_timeout: Option<Duration>,
     pub tos: Option<u8>,
     pub reuse_address: bool,
     pub v6_only: Option<bool>,
@@ -152,6 +154,10 @@ impl Options {
             | (IPPROTO_TCP, libc::TCP_KEEPIDLE | libc::TCP_KEEPINTVL | libc::TCP_KEEPCNT) => {
                 self.keep_alive = stored_keep_alive(fd)
             }
+            (IPPROTO_TCP, libc::TCP_USER_TIMEOUT) => {
+                let timeout = Duration::from_millis(number(level, name)?.into());
+                self.user_timeout = Some(timeout).filter(|timeout| !timeout.is_zero());
+            }
             (IPPROTO_IP, libc::IP_TOS) | (IPPROTO_IPV6, libc::IPV6_TCLASS) => {
                 self.tos = Some(number(level, name)? as u8)
             }
@@ -162,10 +168,74 @@ impl Options {
     }
 }
 
-impl Locked<'_> {
-    pub fn set_option(&mut self, level: c_int, name: c_int, value: &[u8]) -> Result<()> {
+/// Whether the option would keep some peers or packets out. RDMA traffic passes no such check.
+fn restricts_peers(level: c_int, name: c_int, value: &[u8]) -> bool {
+    const TCP_AO_ADD_KEY: c_int = 38;
+    const TCP_AO_INFO: c_int = 40;
+    match (level, name) {
+        (SOL_SOCKET, libc::SO_ATTACH_FILTER | libc::SO_ATTACH_BPF)
+        | (IPPROTO_TCP, libc::TCP_MD5SIG | libc::TCP_MD5SIG_EXT | TCP_AO_ADD_KEY | TCP_AO_INFO) => {
+            true
+        }
+        (SOL_SOCKET, libc::SO_BINDTODEVICE) => value.first().is_some_and(|&byte| byte != 0),
+        (SOL_SOCKET, libc::SO_BINDTOIFINDEX)
+        | (IPPROTO_IP, libc::IP_MINTTL | libc::IP_IPSEC_POLICY | libc::IP_XFRM_POLICY)
+        | (
+            IPPROTO_IPV6,
+            libc::IPV6_MINHOPCOUNT | libc::IPV6_IPSEC_POLICY | libc::IPV6_XFRM_POLICY,
+        ) => value.iter().any(|&byte| byte != 0),
+        _ => false,
+    }
+}
+
+impl Socket {
+    pub fn set_option(&self, level: c_int, name: c_int, value: &[u8]) -> Result<()> {
         match (level, name) {
-            (SOL_RDMA, LEAVE_PORT) => return self.leave_port(),
+            (SOL_RDMA, LEAVE_PORT) => self.leave_port(),
+            (IPPROTO_IP, libc::IP_TOS) | (IPPROTO_IPV6, libc::IPV6_TCLASS) => {
+                self.service.command(|| self.lock().set_option(level, name, value))
+            }
+            _ if restricts_peers(level, name, value) => {
+                warning!(
+                    "option {name} of level {level} is refused, because it would not guard RDMA traffic"
+                );
+                Err(Errno::EOPNOTSUPP)
+            }
+            _ => self.lock().set_option(level, name, value),
+        }
+    }
+
+    /// Returns how much of `value` it filled.
+    pub fn option(&self, level: c_int, name: c_int, value: &mut [u8]) -> Result<usize> {
+        match (level, name) {
+            (SOL_RDMA, RDMA_ROUTE) => self.route_option(value),
+            _ => self.lock().option(level, name, value),
+        }
+    }
+
+    /// The route that was set, else the one in use.
+    fn route_option(&self, value: &mut [u8]) -> Result<usize> {
+        let locked = self.lock();
+        let mut paths = heap::collect(locked.route.iter().copied())?;
+        let id = locked.cm_id().filter(|_| paths.is_empty()).map(|id| id.share());
+        drop(locked);
+        if let Some(id) = id {
+            paths = self.service.command(|| id.packed_paths())?;
+        }
+        let places = value.chunks_exact_mut(size_of::<ibv_path_data>());
+        if places.len() == 0 {
+            return Err(Errno::EINVAL);
+        }
+        Ok(places
+            .zip(&paths)
+            .map(|(place, path)| path.write_to(place).map_or(0, |()| size_of_val(path)))
+            .sum())
+    }
+}
+
+impl Locked<'_> {
+    fn set_option(&mut self, level: c_int, name: c_int, value: &[u8]) -> Result<()> {
+        match (level, name) {
             (SOL_RDMA, _) => return self.set_rdma_option(name, value),
             (IPPROTO_IPV6, libc::IPV6_V6ONLY) if self.local.is_some() => return Err(Errno::EINVAL),
             _ => {}
@@ -182,10 +252,13 @@ impl Locked<'_> {
         state.settings.retain(|earlier| (earlier.level, earlier.name) != (level, name));
         state.settings.push(setting);
 
-        if self.options.keep_alive != before.keep_alive {
-            self.schedule_keep_alive();
+        let after = self.options;
+        if (after.keep_alive, after.user_timeout) != (before.keep_alive, before.user_timeout) {
+            self.restart_liveness();
         }
-        match (self.cm_id(), self.options.tos) {
+        // A connect takes it up when it resolves its route.
+        let is_early = matches!(self.role, Role::Unconnected(_) | Role::Listening(_));
+        match (self.cm_id().filter(|_| is_early), after.tos) {
             (Some(id), Some(tos)) if before.tos != Some(tos) => super::stream::set_tos(id, tos),
             _ => Ok(()),
         }
@@ -200,6 +273,7 @@ impl Locked<'_> {
             for Setting { level, name, value, length } in &self.settings {
                 let _ = fd.set_option(*level, *name, value.get(..*length).unwrap_or_default());
             }
+            fd.mark()?;
             self.descriptor()?.replace_with(fd)?;
             self.has_kernel_socket = true;
         }
@@ -234,8 +308,7 @@ impl Locked<'_> {
         Ok(())
     }
 
-    /// Returns how much of `value` it filled.
-    pub fn option(&mut self, level: c_int, name: c_int, value: &mut [u8]) -> Result<usize> {
+    fn option(&mut self, level: c_int, name: c_int, value: &mut [u8]) -> Result<usize> {
         let sizes = self.options.sizes;
         let number = match (level, name) {
             (SOL_SOCKET, libc::SO_ERROR) => {
@@ -249,7 +322,6 @@ impl Locked<'_> {
             (SOL_RDMA, RDMA_RQSIZE) => sizes.receive_queue,
             (SOL_RDMA, RDMA_INLINE) => sizes.inline,
             (SOL_RDMA, RDMA_IOMAPSIZE) => sizes.iomap_slots.into(),
-            (SOL_RDMA, RDMA_ROUTE) => return self.route_option(value),
             (SOL_RDMA, _) => return Err(Errno::ENOPROTOOPT),
             _ => {
                 self.ensure_kernel_socket()?;
@@ -262,23 +334,5 @@ impl Locked<'_> {
             }
         };
         Ok(value.iter_mut().zip(number.to_ne_bytes()).map(|(to, from)| *to = from).count())
-    }
-
-    /// The route that was set, else the one in use.
-    fn route_option(&self, value: &mut [u8]) -> Result<usize> {
-        let in_use = self
-            .cm_id()
-            .filter(|_| self.route.is_empty())
-            .map(|id| id.packed_paths())
-            .transpose()?;
-        let paths = in_use.as_ref().unwrap_or(&self.route);
-        let places = value.chunks_exact_mut(size_of::<ibv_path_data>());
-        if places.len() == 0 {
-            return Err(Errno::EINVAL);
-        }
-        Ok(places
-            .zip(paths)
-            .map(|(place, path)| path.write_to(place).map_or(0, |()| size_of_val(path)))
-            .sum())
     }
 }

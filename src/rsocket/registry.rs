@@ -8,6 +8,7 @@ use crate::abi::{Errno, Result};
 use crate::sys::fd;
 use crate::sys::fork::PerProcess;
 use crate::sys::heap::Shared;
+use crate::sys::log::warning;
 use crate::sys::sync::Mutex;
 use crate::sys::table::Table;
 
@@ -62,8 +63,26 @@ pub fn find_socket(fd: RawFd) -> Option<Shared<Socket>> {
     }
 }
 
+/// Fails if `fd`, which is not one of this process's rsockets, is one of an ancestor's. A call that
+/// went on to the kernel would reach the placeholder.
+#[inline]
+pub fn refuse_inherited(fd: RawFd) -> Result<()> {
+    let may_have = |shards: &[Shard; 32]| {
+        let shard = shards.get(fd as usize % shards.len());
+        shard.is_some_and(|it| it.0.try_lock().is_none_or(|table| table.get(fd as u64).is_some()))
+    };
+    // The number may have been closed and used again since the fork.
+    if SHARDS.inherited().any(may_have) && fd::is_marked(fd) {
+        warning!("rsocket {fd} is not this process's: after fork, a child must make its own");
+        return Err(Errno::EBADF);
+    }
+    Ok(())
+}
+
 pub fn socket(fd: RawFd) -> Result<Shared<Socket>> {
-    find_socket(fd).ok_or_else(|| fd::status(fd).err().unwrap_or(Errno::ENOTSOCK))
+    find_socket(fd).ok_or_else(|| {
+        refuse_inherited(fd).and_then(|()| fd::status(fd)).err().unwrap_or(Errno::ENOTSOCK)
+    })
 }
 
 pub fn set(fd: RawFd) -> Result<Shared<Set>> {

@@ -3,19 +3,18 @@
 use std::ffi::c_int;
 use std::ops::{Deref, DerefMut};
 use std::os::fd::RawFd;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use super::datagram::Datagram;
 use super::options::{Options, Setting};
 use super::readiness::{self, Watcher};
 use super::registry::{self, Entry};
-use super::service::{Service, Token};
-use super::stream::{Attempt, Connection, Listener};
+use super::service::{Service, SocketId, Token, Turn};
+use super::stream::{Attempt, Connection, Listener, Origin, Request};
+use super::turn::Inbox;
 use crate::abi::address::AF_IB;
 use crate::abi::sa::ibv_path_data;
 use crate::abi::{Errno, Result};
-use crate::cm::event::Event;
-use crate::cm::id::{Id, Tentative};
 use crate::proto::address::Address;
 use crate::sys::buffers::Cursor;
 use crate::sys::fd::Fd;
@@ -24,8 +23,6 @@ use crate::sys::poll::Bell;
 use crate::sys::sync::{Guard, Mutex, Notifier};
 use crate::sys::thread;
 
-const POLITE_WAIT: Duration = Duration::from_millis(5);
-
 pub struct Socket {
     pub(super) token: Token,
     pub(super) family: c_int,
@@ -33,15 +30,20 @@ pub struct Socket {
     pub(super) service: &'static Service,
     pub(super) readers: Notifier,
     pub(super) writers: Notifier,
+    /// For the server's end of a connection.
+    pub(super) origin: Option<Origin>,
+    pub(super) inbox: Inbox,
+    pub(super) turn: Turn,
     state: Mutex<State>,
 }
 
 #[expect(clippy::large_enum_variant, reason = "most sockets are connections")]
 pub(super) enum Role {
     /// With its id, if it is bound.
-    Unconnected(Option<Tentative>),
+    Unconnected(Option<SocketId>),
     Listening(Listener),
     Connecting(Attempt),
+    Answering(Request),
     Connected(Connection),
     Datagram(Datagram),
     Finished,
@@ -110,12 +112,13 @@ impl Socket {
             family,
             role,
             Options { sizes: service.config.sizes, ..Options::default() },
+            None,
         )?;
         let mut locked = socket.lock();
         locked.nonblocking = kind & libc::SOCK_NONBLOCK != 0;
         locked.close_on_exec = kind & libc::SOCK_CLOEXEC != 0;
         drop(locked);
-        Self::give_descriptor(&socket).inspect_err(|_| socket.lock().finish())
+        service.retrying(|| Self::give_descriptor(&socket)).inspect_err(|_| socket.lock().finish())
     }
 
     pub(super) fn new(
@@ -123,6 +126,7 @@ impl Socket {
         family: c_int,
         role: Role,
         options: Options,
+        origin: Option<Origin>,
     ) -> Result<Shared<Self>> {
         let socket = Shared::new(Self {
             token: Token::fresh(),
@@ -131,6 +135,9 @@ impl Socket {
             service,
             readers: Notifier::default(),
             writers: Notifier::default(),
+            origin,
+            inbox: Inbox::default(),
+            turn: Turn::default(),
             state: Mutex::new(State {
                 role,
                 fd: None,
@@ -160,6 +167,7 @@ impl Socket {
         } else {
             Fd::socket(socket.family, libc::SOCK_DGRAM, 0)?
         };
+        fd.mark()?;
         let number = fd.raw();
         if !socket.is_stream {
             socket.service.watch(number, socket.token, Datagram::UDP_SOURCE)?;
@@ -174,11 +182,8 @@ impl Socket {
         Locked { socket: self, state: self.state.lock_eagerly(self.service.config.has_other_cpus) }
     }
 
-    /// For the service thread. If it slept on the lock, the program's unlock would be a system call.
-    pub(super) fn lock_politely(&self) -> Locked<'_> {
-        let state =
-            self.state.try_lock().or_else(|| self.state.lock_until(Instant::now() + POLITE_WAIT));
-        Locked { socket: self, state: state.unwrap_or_else(|| self.state.lock()) }
+    pub(super) fn try_lock(&self) -> Option<Locked<'_>> {
+        self.state.try_lock().map(|state| Locked { socket: self, state })
     }
 
     pub(super) fn lock_until(&self, deadline: Instant) -> Option<Locked<'_>> {
@@ -198,12 +203,29 @@ impl Socket {
     }
 
     pub fn bind(&self, address: &Address) -> Result<()> {
-        let mut locked = self.lock();
-        if self.is_stream {
-            locked.bind_stream(&self.checked(address)?)
-        } else {
-            locked.descriptor()?.bind(address)
+        if !self.is_stream {
+            return self.lock().descriptor()?.bind(address);
         }
+        let address = self.checked(address)?;
+        self.service.retrying(|| self.service.command(|| self.lock().bind_stream(&address)))
+    }
+
+    pub fn shutdown(&self, how: c_int) -> Result<()> {
+        let (read, write) = match how {
+            libc::SHUT_RD => (true, false),
+            libc::SHUT_WR => (false, true),
+            libc::SHUT_RDWR => (true, true),
+            _ => return Err(Errno::EINVAL),
+        };
+        let mut locked = self.lock();
+        locked.news |= readiness::CHANGE;
+        if let Role::Datagram(datagram) = &mut locked.role {
+            return datagram.shutdown(read, write);
+        }
+        let port = locked.shutdown_stream(read, write)?;
+        drop(locked);
+        self.release_port(port);
+        Ok(())
     }
 
     pub fn connect(&self, address: &Address) -> Result<()> {
@@ -254,14 +276,19 @@ impl Locked<'_> {
         if self.is_closed { Err(Errno::EBADF) } else { Ok(()) }
     }
 
-    pub(super) fn cm_id(&self) -> Option<&Id> {
+    pub(super) fn cm_id(&self) -> Option<&SocketId> {
         match &self.role {
-            Role::Unconnected(id) => id.as_deref(),
-            Role::Listening(listener) => listener.id.as_deref(),
-            Role::Connecting(attempt) => Some(attempt.id()),
-            Role::Connected(connection) => Some(&connection.link.id),
+            Role::Unconnected(id) | Role::Listening(Listener { id, .. }) => id.as_ref(),
+            Role::Connecting(Attempt { id, .. })
+            | Role::Answering(Request { id, .. })
+            | Role::Connected(Connection { id, .. }) => Some(id),
             Role::Datagram(_) | Role::Finished => None,
         }
+    }
+
+    #[inline]
+    pub(super) fn connection(&mut self) -> Option<&mut Connection> {
+        if let Role::Connected(connection) = &mut self.role { Some(connection) } else { None }
     }
 
     pub(super) fn take_error(&mut self) -> Option<Errno> {
@@ -275,33 +302,17 @@ impl Locked<'_> {
         if !self.socket.is_stream {
             return self.descriptor()?.local_address();
         }
-        let local = self.cm_id().and_then(Id::source).or(self.local);
+        let local = self.cm_id().and_then(|id| id.source()).or(self.local);
         Ok(local.unwrap_or(Address::any(self.socket.family)).seen_from(self.socket.family))
     }
 
     pub fn peer_name(&self) -> Result<Address> {
         let peer = match &self.role {
-            Role::Connected(connection) if !connection.has_ended() => {
-                connection.link.id.destination()
-            }
+            Role::Connected(connection) if !connection.has_ended() => connection.id.destination(),
             Role::Datagram(datagram) => datagram.connected_to,
             _ => None,
         };
         peer.map(|peer| peer.seen_from(self.socket.family)).ok_or(Errno::ENOTCONN)
-    }
-
-    pub fn shutdown(&mut self, how: c_int) -> Result<()> {
-        let (read, write) = match how {
-            libc::SHUT_RD => (true, false),
-            libc::SHUT_WR => (false, true),
-            libc::SHUT_RDWR => (true, true),
-            _ => return Err(Errno::EINVAL),
-        };
-        self.news |= readiness::CHANGE;
-        match &mut self.role {
-            Role::Datagram(datagram) => datagram.shutdown(read, write),
-            _ => self.shutdown_stream(read, write),
-        }
     }
 
     /// The poll events that hold now.
@@ -331,17 +342,33 @@ impl Locked<'_> {
         }
     }
 
+    /// Has a worker give the socket a turn at `time`.
     pub(super) fn set_timer(&mut self, time: Option<Instant>) {
-        if time != self.timer
-            && self.socket.service.move_timer(self.socket.token, self.timer, time).is_ok()
-        {
+        if time != self.timer {
+            self.socket.service.timers.replace(self.socket.token, self.timer, time);
             self.timer = time;
+        }
+    }
+
+    /// For a caller that makes the next role of its parts.
+    pub(super) fn take_role(&mut self) -> Role {
+        std::mem::replace(&mut self.role, Role::Finished)
+    }
+
+    /// Leaves what the present role holds for a worker to free.
+    pub(super) fn retire_role(&mut self, next: Role) {
+        let role = std::mem::replace(&mut self.role, next);
+        if let Role::Listening(listener) = &role {
+            listener.turn_away_clients();
+        }
+        if !matches!(role, Role::Unconnected(None) | Role::Finished) {
+            self.socket.service.retire(role);
         }
     }
 
     /// Frees everything. A connection that is still there is cut.
     pub(super) fn finish(&mut self) {
-        self.role = Role::Finished;
+        self.retire_role(Role::Finished);
         self.news |= readiness::CHANGE;
         self.set_timer(None);
         self.socket.service.forget(self.socket.token);
@@ -353,32 +380,6 @@ impl Locked<'_> {
             self.on_datagram_source(source);
         }
         self.on_completion_event(now, may_heat)
-    }
-
-    /// Returns the listener to tell, if this ends the handshake of one of its requests.
-    pub(super) fn on_event(&mut self, event: &Event, request: Option<Tentative>) -> Option<Token> {
-        // An earlier id of this socket can still have had an event on its way.
-        let is_current = self.cm_id().is_some_and(|id| id.uid() == event.id.uid());
-        match (&self.role, request) {
-            (_, Some(request)) => self.on_request(request, event.private_data()),
-            (Role::Datagram(_), _) => self.on_route_event(event),
-            (Role::Listening(_), _) if is_current => self.on_listener_event(event.kind),
-            (Role::Connecting(_), _) if is_current => self.on_connect_event(event),
-            (Role::Connected(_), _) if is_current => return self.on_connection_event(event.kind),
-            _ => {}
-        }
-        None
-    }
-
-    pub(super) fn on_timer(&mut self, time: Instant) {
-        if self.timer.take_if(|timer| *timer == time).is_none() {
-            return;
-        }
-        match &self.role {
-            _ if self.is_closed => self.finish(),
-            Role::Listening(_) => self.tend_listener(),
-            _ => self.keep_alive(),
-        }
     }
 }
 

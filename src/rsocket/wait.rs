@@ -1,6 +1,6 @@
 //! How a socket call sleeps.
 //!
-//! Normally it sleeps on a futex and the service thread wakes it; the kernel then treats signals
+//! Normally it sleeps on a futex and the reactor wakes it; the kernel then treats signals
 //! exactly as in a socket call. On a hot socket it waits for the completion channel itself.
 
 use std::ffi::c_int;

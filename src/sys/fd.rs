@@ -8,6 +8,11 @@ use std::time::Instant;
 use super::checked;
 use crate::abi::{Errno, Result};
 
+const F_SETSIG: c_int = 10;
+const F_GETSIG: c_int = 11;
+/// The signal for `O_ASYNC`, which our descriptors never have. No program would choose this one.
+const MARK: c_int = libc::SIGWINCH;
+
 /// An open descriptor. Unlike std's, it does not abort if the program closed it behind our back.
 pub struct Fd(RawFd);
 
@@ -34,6 +39,12 @@ impl Fd {
     pub fn replace_with(&self, other: Self) -> Result<()> {
         // SAFETY: both descriptors are ours.
         checked(unsafe { libc::dup3(other.0, self.0, libc::O_CLOEXEC) }).map(drop)
+    }
+
+    /// Makes the open file one that [`is_marked`] knows, in any process that comes to hold it.
+    pub fn mark(&self) -> Result<()> {
+        // SAFETY: the argument is an integer.
+        checked(unsafe { libc::fcntl(self.0, F_SETSIG, MARK) }).map(drop)
     }
 
     pub fn read(&self, buffer: &mut [u8]) -> Result<usize> {
@@ -69,6 +80,11 @@ pub fn write(fd: RawFd, bytes: &[u8]) -> Result<usize> {
     // SAFETY: the length is the buffer's.
     checked(unsafe { libc::write(fd, bytes.as_ptr().cast(), bytes.len()) })
         .map(isize::cast_unsigned)
+}
+
+pub fn is_marked(fd: RawFd) -> bool {
+    // SAFETY: there is no argument.
+    Errno::preserving(|| unsafe { libc::fcntl(fd, F_GETSIG) }) == MARK
 }
 
 pub fn set_nonblocking(fd: RawFd) -> Result<()> {

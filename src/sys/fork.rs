@@ -1,7 +1,7 @@
 //! State that a forked child starts afresh.
 //!
 //! A child cannot use its parent's channels or contexts, and threads that did not follow it may
-//! have held their locks. So it abandons them, unread.
+//! have held their locks. So it abandons them.
 
 use std::cell::UnsafeCell;
 use std::marker::PhantomData;
@@ -64,8 +64,8 @@ fn watch_forks() {
 
 struct Stamped<T> {
     generation: u32,
-    /// The parent's, so that a leak checker in the child does not call it lost.
-    _abandoned: AtomicPtr<Self>,
+    /// The parent's. A leak checker in the child also finds it here.
+    abandoned: AtomicPtr<Self>,
     value: T,
 }
 
@@ -88,6 +88,18 @@ impl<T: Send + Sync> PerProcess<T> {
         (stamped.generation == generation()).then_some(&stamped.value)
     }
 
+    /// The values as this process's ancestors left them. Their locks may be held for ever.
+    #[inline]
+    pub fn inherited(&self) -> impl Iterator<Item = &T> {
+        let load = |link: &AtomicPtr<Stamped<T>>| {
+            // SAFETY: what is stored here is never freed.
+            unsafe { link.load(Ordering::Acquire).as_ref() }
+        };
+        std::iter::successors(load(&self.current), move |stamped| load(&stamped.abandoned))
+            .filter(|stamped| stamped.generation != generation())
+            .map(|stamped| &stamped.value)
+    }
+
     /// Threads that race to be first each run `make`, and all but one drop the result.
     pub fn get_or_make(&self, make: impl Fn() -> Result<T>) -> Result<&T> {
         loop {
@@ -96,9 +108,9 @@ impl<T: Send + Sync> PerProcess<T> {
                 return Ok(value);
             }
             watch_forks();
-            let _abandoned = AtomicPtr::new(seen);
+            let abandoned = AtomicPtr::new(seen);
             let fresh =
-                heap::boxed(Stamped { generation: generation(), _abandoned, value: make()? })?;
+                heap::boxed(Stamped { generation: generation(), abandoned, value: make()? })?;
             let fresh = Box::into_raw(fresh);
             let swap =
                 self.current.compare_exchange(seen, fresh, Ordering::AcqRel, Ordering::Acquire);

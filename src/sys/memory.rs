@@ -131,9 +131,11 @@ impl<T> Handle<T> {
 
 /// A C object with a destructor.
 pub trait Resource {
+    /// A failure leaves the object as it was, and is logged.
+    ///
     /// # Safety
     /// The object is alive, and is not used again.
-    unsafe fn destroy(object: *mut Self);
+    unsafe fn destroy(object: *mut Self) -> Result<()>;
 }
 
 /// A C object that is destroyed with this value.
@@ -159,7 +161,7 @@ impl<T: Resource> Owned<T> {
 impl<T: Resource> Drop for Owned<T> {
     fn drop(&mut self) {
         // SAFETY: this is its only owner.
-        unsafe { T::destroy(self.0.as_ptr()) }
+        let _ = unsafe { T::destroy(self.0.as_ptr()) };
     }
 }
 
@@ -215,8 +217,9 @@ impl Owned<rdma_event_channel> {
 }
 
 impl Resource for rdma_event_channel {
-    unsafe fn destroy(channel: *mut Self) {
+    unsafe fn destroy(channel: *mut Self) -> Result<()> {
         // SAFETY: every channel comes from `around`.
         unsafe { libc::close(Box::from_raw(channel).fd) };
+        Ok(())
     }
 }

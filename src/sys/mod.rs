@@ -69,3 +69,15 @@ pub fn locked_memory_limit() -> Option<libc::rlim_t> {
     unsafe { libc::getrlimit(libc::RLIMIT_MEMLOCK, &mut limit) };
     (limit.rlim_cur != libc::RLIM_INFINITY).then_some(limit.rlim_cur)
 }
+
+/// The running kernel's major and minor version.
+pub fn kernel_version() -> Option<(u32, u32)> {
+    // SAFETY: zeroes are a valid name, and `uname` leaves C strings in it.
+    let name = unsafe {
+        let mut name: libc::utsname = std::mem::zeroed();
+        checked(libc::uname(&mut name)).ok()?;
+        name.release.map(|byte| byte as u8)
+    };
+    let mut numbers = name.split(|byte| !byte.is_ascii_digit()).map(fd::first_number);
+    numbers.next()?.zip(numbers.next()?)
+}

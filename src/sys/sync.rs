@@ -46,6 +46,30 @@ impl<T> Mutex<T> {
     }
 }
 
+/// A condition variable for waits that neither signals nor cancellation end.
+#[derive(Default)]
+pub struct Condvar(std::sync::Condvar);
+
+impl Condvar {
+    /// It may also return for no reason.
+    pub fn wait<'a, T>(&self, guard: Guard<'a, T>, deadline: Option<Instant>) -> Guard<'a, T> {
+        match deadline.map(|deadline| deadline.saturating_duration_since(Instant::now())) {
+            Some(left) => {
+                self.0.wait_timeout(guard, left).unwrap_or_else(PoisonError::into_inner).0
+            }
+            None => self.0.wait(guard).unwrap_or_else(PoisonError::into_inner),
+        }
+    }
+
+    pub fn notify_one(&self) {
+        self.0.notify_one();
+    }
+
+    pub fn notify_all(&self) {
+        self.0.notify_all();
+    }
+}
+
 /// A condition variable whose wait can be cancelled, and interrupted like a socket call.
 ///
 /// The count of notifications is kept above a bit that says whether anyone listens.

@@ -73,6 +73,10 @@ impl<V> Table<V> {
         Some(node.value)
     }
 
+    pub fn count(&self) -> usize {
+        self.count
+    }
+
     pub fn values(&self) -> impl Iterator<Item = &V> {
         self.buckets.iter().flat_map(nodes).map(|node| &node.value)
     }

@@ -1,40 +1,89 @@
 //! Threads and signals.
 
-use std::ffi::{CStr, c_void};
+use std::ffi::{CStr, c_int, c_void};
 use std::mem::{MaybeUninit, zeroed};
 use std::ptr;
 
+use super::heap::{self, Shared};
+use super::sync::{Condvar, Mutex};
 use crate::abi::{Errno, Result};
 
+/// Work for another thread.
+pub type Job = Box<dyn FnOnce() + Send>;
+
 /// Starts a thread that takes none of the program's signals and is never joined.
-pub fn spawn(name: &CStr, body: fn()) -> Result<()> {
-    extern "C" fn start(body: *mut c_void) -> *mut c_void {
-        // SAFETY: `spawn` passed a `fn()`.
-        unsafe { std::mem::transmute::<*mut c_void, fn()>(body)() };
+pub fn spawn<F: FnOnce() + Send + 'static>(name: &'static CStr, body: F) -> Result<()> {
+    extern "C" fn start<F: FnOnce()>(argument: *mut c_void) -> *mut c_void {
+        // SAFETY: `spawn` gave up this box, and the name is a C string.
+        let body = unsafe {
+            let (name, body) = *Box::from_raw(argument.cast::<(&CStr, F)>());
+            libc::prctl(libc::PR_SET_NAME, name.as_ptr());
+            body
+        };
+        body();
         ptr::null_mut()
     }
 
+    let argument = Box::into_raw(heap::boxed((name, body))?);
     // SAFETY: each value is filled before it is read, and this thread's mask is put back.
     unsafe {
         let (mut all, mut before, mut thread) = (zeroed(), zeroed(), MaybeUninit::uninit());
         libc::sigfillset(&mut all);
         libc::pthread_sigmask(libc::SIG_SETMASK, &all, &mut before);
         let code =
-            libc::pthread_create(thread.as_mut_ptr(), ptr::null(), start, body as *mut c_void);
+            libc::pthread_create(thread.as_mut_ptr(), ptr::null(), start::<F>, argument.cast());
         libc::pthread_sigmask(libc::SIG_SETMASK, &before, ptr::null_mut());
         if code != 0 {
+            drop(Box::from_raw(argument));
             // A socket call's EAGAIN would mean something else.
             return Err(Errno::ENOMEM);
         }
-        libc::pthread_setname_np(thread.assume_init(), name.as_ptr());
         libc::pthread_detach(thread.assume_init());
     }
     Ok(())
 }
 
-pub fn at_exit(hook: extern "C" fn()) {
-    // SAFETY: the library is never unloaded.
-    unsafe { libc::atexit(hook) };
+/// Gives `call` to `submit` as a job, and waits until that has been run or dropped.
+pub fn delegate<R: Send>(
+    call: impl FnOnce() -> Result<R> + Send,
+    submit: impl FnOnce(Job) -> Result<()>,
+) -> Result<R> {
+    struct Done(Shared<(Mutex<bool>, Condvar)>);
+
+    impl Drop for Done {
+        fn drop(&mut self) {
+            *self.0.0.lock() = true;
+            self.0.1.notify_one();
+        }
+    }
+
+    let (mut call, mut result) = (Some(call), None);
+    let (call_place, result_place) = (&mut call, &mut result);
+    let signal = Shared::new((Mutex::new(false), Condvar::default()))?;
+    let done = Done(signal.clone());
+    let job: Box<dyn FnOnce() + Send + '_> = heap::boxed(move || {
+        *result_place = call_place.take().map(|call| call());
+        drop(done);
+    })?;
+    // SAFETY: the job borrows only this frame, which stays until the job is done with it.
+    let submitted =
+        submit(unsafe { std::mem::transmute::<Box<dyn FnOnce() + Send + '_>, Job>(job) });
+    let mut is_done = signal.0.lock();
+    while !*is_done {
+        is_done = signal.1.wait(is_done, None);
+    }
+    submitted.and(result.unwrap_or(Err(Errno::ENOMEM)))
+}
+
+/// For a destructor. `hook` runs once every other destructor has.
+pub fn after_destructors(hook: extern "C" fn(c_int, *mut c_void)) {
+    unsafe extern "C" {
+        fn on_exit(hook: extern "C" fn(c_int, *mut c_void), argument: *mut c_void) -> c_int;
+    }
+    // SAFETY: the library is never unloaded. Unlike `atexit`, this is not tied to its destructor.
+    if unsafe { on_exit(hook, ptr::null_mut()) } != 0 {
+        hook(0, ptr::null_mut());
+    }
 }
 
 /// Whether another thread can make progress while this one spins.

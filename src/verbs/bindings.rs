@@ -2,12 +2,15 @@
 
 use std::ffi::{c_char, c_int, c_uint, c_void};
 
+use super::destroyed;
+use crate::abi::Result;
 use crate::abi::verbs::*;
 use crate::sys::memory::Resource;
 
 #[link(name = "libibverbs.so.1", kind = "dylib", modifiers = "+verbatim")]
 unsafe extern "C" {
     pub fn ibv_get_sysfs_path() -> *const c_char;
+    pub fn ibv_fork_init() -> c_int;
     pub fn ibv_get_device_list(count: *mut c_int) -> *mut *mut ibv_device;
     pub fn ibv_free_device_list(list: *mut *mut ibv_device);
     pub fn ibv_get_device_guid(device: *mut ibv_device) -> u64;
@@ -54,6 +57,23 @@ unsafe extern "C" {
     pub fn ibv_copy_ah_attr_from_kern(to: *mut ibv_ah_attr, from: *const ib_uverbs_ah_attr);
 }
 
+/// Declares functions that an older libibverbs lacks. Each is looked up when it is asked for.
+macro_rules! optional {
+    ($($name:ident: $function:ty,)+) => {$(
+        pub fn $name() -> Option<$function> {
+            let name = concat!(stringify!($name), "\0").as_ptr().cast();
+            // SAFETY: the symbol is null, or a function of this type.
+            unsafe { std::mem::transmute(libc::dlsym(libc::RTLD_DEFAULT, name)) }
+        }
+    )+};
+}
+
+optional! {
+    _ibv_query_gid_ex:
+        unsafe extern "C" fn(*mut ibv_context, u32, u32, *mut ibv_gid_entry, u32, usize) -> c_int,
+    ibv_is_fork_initialized: unsafe extern "C" fn() -> c_uint,
+}
+
 macro_rules! destructors {
     ($($object:ty => $destroy:ident,)+) => {$(
         unsafe extern "C" {
@@ -61,9 +81,9 @@ macro_rules! destructors {
         }
 
         impl Resource for $object {
-            unsafe fn destroy(object: *mut Self) {
-                // SAFETY: by the caller. An object that the program still uses refuses, and stays.
-                unsafe { $destroy(object) };
+            unsafe fn destroy(object: *mut Self) -> Result<()> {
+                // SAFETY: by the caller.
+                destroyed(stringify!($destroy), || unsafe { $destroy(object) })
             }
         }
     )+};

@@ -7,7 +7,7 @@ use std::mem::offset_of;
 use zerocopy::{FromZeros, IntoBytes};
 
 use super::bindings::*;
-use super::{created, status};
+use super::{created, destroyed, status};
 use crate::abi::verbs::*;
 use crate::abi::{Errno, Result};
 use crate::sys::log::Text;
@@ -148,6 +148,20 @@ impl Handle<ibv_context> {
         status(unsafe { ibv_query_gid(self.as_ptr(), port, index, &mut gid) }).map(|()| gid.raw)
     }
 
+    /// Fails for a hole in the table. Before rdma-core 32, the entry has no type or interface.
+    pub fn query_gid_entry(self, port: u8, index: u8) -> Result<ibv_gid_entry> {
+        let (mut entry, context) = (ibv_gid_entry::new_zeroed(), self.as_ptr());
+        let size = size_of::<ibv_gid_entry>();
+        // SAFETY: the context is alive, and `entry` is writable.
+        let code = unsafe {
+            match _ibv_query_gid_ex() {
+                Some(query) => query(context, port.into(), index.into(), &mut entry, 0, size),
+                None => ibv_query_gid(context, port, index.into(), &mut entry.gid),
+            }
+        };
+        status(code).map(|()| entry)
+    }
+
     pub fn alloc_pd(self) -> Result<Owned<ibv_pd>> {
         // SAFETY: the context is alive.
         unsafe { created(|| ibv_alloc_pd(self.as_ptr())) }
@@ -164,12 +178,11 @@ impl Handle<ibv_context> {
 }
 
 impl Resource for ibv_xrcd {
-    unsafe fn destroy(xrcd: *mut Self) {
+    unsafe fn destroy(xrcd: *mut Self) -> Result<()> {
         // SAFETY: the domain is alive, so its context is.
-        let Some(context) = (unsafe { Handle::new((*xrcd).context) }) else { return };
-        if let Ok(close) = extended_op!(context, close_xrcd) {
-            // SAFETY: the operation is that context's.
-            unsafe { close(xrcd) };
-        }
+        let context = unsafe { Handle::new((*xrcd).context) }.ok_or(Errno::EINVAL)?;
+        let close = extended_op!(context, close_xrcd)?;
+        // SAFETY: the operation is that context's.
+        destroyed("ibv_close_xrcd", || unsafe { close(xrcd) })
     }
 }

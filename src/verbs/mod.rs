@@ -4,6 +4,7 @@
 
 mod bindings;
 mod device;
+pub mod fork;
 mod members;
 mod queue;
 mod region;
@@ -17,6 +18,7 @@ pub use transfer::{Completions, Destination, Request};
 use std::ffi::c_int;
 
 use crate::abi::{Errno, Result};
+use crate::sys::log::warning;
 use crate::sys::memory::{Owned, Resource};
 
 /// Converts a verb's status, which is an errno value, or in some providers negative.
@@ -37,6 +39,18 @@ unsafe fn created<T: Resource>(create: impl FnOnce() -> *mut T) -> Result<Owned<
     Errno::preserving(|| {
         Errno::EIO.set();
         // SAFETY: by the caller.
-        unsafe { Owned::new(create()) }.ok_or_else(Errno::last)
+        unsafe { Owned::new(fork::guarded(create)) }.ok_or_else(Errno::last)
+    })
+}
+
+/// Runs the verb that destroys an object. Its callers can seldom report a failure, so the log does.
+fn destroyed(verb: &str, destroy: impl FnOnce() -> c_int) -> Result<()> {
+    Errno::preserving(|| status(fork::guarded(destroy))).inspect_err(|&error| {
+        let remedy = match error {
+            Errno::EBUSY => "first detach or destroy what still uses it",
+            Errno::EIO => "its device was removed",
+            _ => "see the kernel's log",
+        };
+        warning!("{verb} failed, and the object is leaked: {error}; {remedy}");
     })
 }

@@ -5,12 +5,12 @@ use std::marker::PhantomData;
 use std::ops::Deref;
 use std::ptr;
 
-use super::bindings::{ibv_dereg_mr, ibv_reg_mr};
+use super::bindings::ibv_reg_mr;
 use super::created;
 use crate::abi::verbs::*;
 use crate::abi::{Errno, Result};
 use crate::proto::stream::wire::Extent;
-use crate::sys::memory::{Handle, Owned};
+use crate::sys::memory::{Handle, Owned, Resource};
 use crate::sys::pages::Pages;
 
 /// # Safety
@@ -19,10 +19,9 @@ unsafe fn register(
     pd: Handle<ibv_pd>,
     address: usize,
     length: usize,
-    peer_writes: bool,
+    remote_access: c_int,
 ) -> Result<Owned<ibv_mr>> {
-    let access: c_int =
-        IBV_ACCESS_LOCAL_WRITE | if peer_writes { IBV_ACCESS_REMOTE_WRITE } else { 0 };
+    let access = IBV_ACCESS_LOCAL_WRITE | remote_access;
     // SAFETY: the domain is alive, and the kernel checks the range.
     unsafe {
         created(|| {
@@ -43,10 +42,10 @@ pub struct Local<'a>(pub(super) ibv_sge, PhantomData<&'a Region>);
 
 impl Region {
     /// Pages that a peer writes start clear: it could claim bytes that it never wrote.
-    pub fn new(pd: Handle<ibv_pd>, length: usize, peer_writes: bool) -> Result<Self> {
-        let pages = if peer_writes { Pages::zeroed(length) } else { Pages::any(length) }?;
+    pub fn new(pd: Handle<ibv_pd>, length: usize, remote_access: c_int) -> Result<Self> {
+        let pages = if remote_access != 0 { Pages::zeroed(length) } else { Pages::any(length) }?;
         // SAFETY: the pages are only ever copied from, and outlive the registration.
-        let mr = unsafe { register(pd, pages.address(), length, peer_writes) }?;
+        let mr = unsafe { register(pd, pages.address(), length, remote_access) }?;
         Ok(Self { mr: mr.release(), pages })
     }
 
@@ -70,7 +69,7 @@ impl Region {
 impl Drop for Region {
     fn drop(&mut self) {
         // SAFETY: the registration is ours alone.
-        if unsafe { ibv_dereg_mr(self.mr.as_ptr()) } == 0 {
+        if unsafe { ibv_mr::destroy(self.mr.as_ptr()) }.is_ok() {
             self.pages.give_back();
         }
     }
@@ -105,8 +104,9 @@ impl ProgramMemory {
     ) -> Result<(Owned<ibv_mr>, Extent)> {
         let length =
             u32::try_from(self.length).ok().filter(|&length| length > 0).ok_or(Errno::EINVAL)?;
+        let remote_access = if peer_writes { IBV_ACCESS_REMOTE_WRITE } else { 0 };
         // SAFETY: by `new`.
-        let mr = unsafe { register(pd, self.address, self.length, peer_writes) }?;
+        let mr = unsafe { register(pd, self.address, self.length, remote_access) }?;
         let key = mr.handle().view().rkey().get();
         Ok((mr, Extent { address: self.address as u64, key, length }))
     }

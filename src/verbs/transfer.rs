@@ -14,16 +14,39 @@ use crate::abi::verbs::*;
 use crate::abi::{Errno, Result};
 use crate::proto::stream::wire::Extent;
 use crate::sys::fd;
-use crate::sys::memory::{Cookie, Handle, Owned};
+use crate::sys::memory::{Cookie, Handle, Owned, Resource};
 
 const BATCH: usize = 16;
 
 /// A CQ with a non-blocking channel of its own.
 pub struct Completions {
     cq: Owned<ibv_cq>,
-    channel: Owned<ibv_comp_channel>,
+    channel: Channel,
+    /// How many completions the CQ can be holding.
+    capacity: usize,
     /// An event will come, or waits in the channel.
     armed: bool,
+}
+
+struct Channel(Handle<ibv_comp_channel>);
+
+impl Channel {
+    fn fd(&self) -> RawFd {
+        self.0.view().fd().get()
+    }
+}
+
+impl Drop for Channel {
+    fn drop(&mut self) {
+        let fd = self.fd();
+        // SAFETY: the channel is ours alone. A removed device cannot destroy its CQ, and so
+        // leaves it open.
+        unsafe {
+            if ibv_comp_channel::destroy(self.0.as_ptr()).is_err() {
+                libc::close(fd);
+            }
+        }
+    }
 }
 
 pub type Batch = [MaybeUninit<ibv_wc>; BATCH];
@@ -32,13 +55,19 @@ impl Completions {
     pub const EMPTY_BATCH: Batch = [MaybeUninit::uninit(); BATCH];
 
     pub fn new(context: Handle<ibv_context>, entries: u32) -> Result<Self> {
-        let channel = context.create_comp_channel()?;
-        fd::set_nonblocking(channel.handle().view().fd().get())?;
+        let channel = Channel(context.create_comp_channel()?.release());
+        fd::set_nonblocking(channel.fd())?;
         Ok(Self {
-            cq: context.create_cq(entries, Cookie::default(), channel.handle())?,
+            cq: context.create_cq(entries, Cookie::default(), channel.0)?,
             channel,
+            capacity: entries as usize,
             armed: false,
         })
+    }
+
+    /// So many polls take all that was there before the first, however fast more comes.
+    pub fn polls_to_empty(&self) -> usize {
+        self.capacity / BATCH + 1
     }
 
     pub fn cq(&self) -> Handle<ibv_cq> {
@@ -46,7 +75,7 @@ impl Completions {
     }
 
     pub fn fd(&self) -> RawFd {
-        self.channel.handle().view().fd().get()
+        self.channel.fd()
     }
 
     /// Takes some of the completions; none if there are none.
@@ -77,9 +106,7 @@ impl Completions {
     pub fn take_event(&mut self) -> Result<()> {
         let (mut cq, mut cookie) = (ptr::null_mut(), ptr::null_mut());
         // SAFETY: the channel is alive, and its only CQ is ours.
-        match status(unsafe {
-            ibv_get_cq_event(self.channel.handle().as_ptr(), &mut cq, &mut cookie)
-        }) {
+        match status(unsafe { ibv_get_cq_event(self.channel.0.as_ptr(), &mut cq, &mut cookie) }) {
             Err(Errno::EAGAIN) => return Ok(()),
             result => result?,
         }
@@ -94,6 +121,8 @@ impl Completions {
 pub enum Destination {
     /// A write, with immediate data if any.
     Memory(Extent, Option<u32>),
+    /// A read from there into the data.
+    Read(Extent),
     /// The next receive of the connected QP.
     Queue,
     Datagram(Handle<ibv_ah>, u32),
@@ -134,6 +163,11 @@ impl Handle<ibv_qp> {
                         IBV_WR_RDMA_WRITE
                     };
                     wr.imm_data = immediate.unwrap_or(0).to_be();
+                    wr.wr.rdma = ibv_send_wr_rdma { remote_addr: target.address, rkey: target.key };
+                }
+                Destination::Read(target) => {
+                    wr.opcode = IBV_WR_RDMA_READ;
+                    wr.send_flags &= !IBV_SEND_INLINE;
                     wr.wr.rdma = ibv_send_wr_rdma { remote_addr: target.address, rkey: target.key };
                 }
                 Destination::Datagram(ah, remote_qpn) => {

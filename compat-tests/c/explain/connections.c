@@ -220,6 +220,20 @@ static void *destroy(void *id)
 	return NULL;
 }
 
+CASE(a_qp_that_cannot_be_destroyed)
+{
+	union ibv_gid group = { .raw = { 0xff, 0x0e, [10] = 0xff, 0xff, 239, 1, 1, 1 } };
+
+	said_start("warn");
+
+	struct rdma_cm_id *id = cm_bound_id("member", RDMA_PS_UDP, address_of_client(AF_INET));
+
+	cm_create_qp(id);
+	CHECK_EQ(ibv_attach_mcast(id->qp, &group, 0), 0);
+	rdma_destroy_qp(id);
+	CHECK_TEXT(said_text(), "warn: ibv_destroy_qp failed", "busy", "first detach");
+}
+
 CASE(an_unacknowledged_event)
 {
 	const char *text = "";

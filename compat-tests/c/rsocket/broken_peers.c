@@ -200,12 +200,6 @@ CASE(a_peer_that_gives_no_more_room_blocks_only_its_own_writer)
 	OK(task_finish(task_start(close_socket, scene.fd)));
 }
 
-/* Stops answering without a word, as a machine does that loses power. */
-static void vanish(struct mock *mock)
-{
-	OK(ibv_modify_qp(mock->id->qp, &(struct ibv_qp_attr){ .qp_state = IBV_QPS_RESET }, IBV_QP_STATE));
-}
-
 static void check_loss_is_noticed(struct scene scene)
 {
 	CHECK(next_receive(scene.fd) == -1 && (errno == ETIMEDOUT || errno == ECONNRESET));
@@ -216,23 +210,16 @@ CASE(a_send_notices_a_peer_that_vanished)
 {
 	struct scene scene = connect_mock();
 
-	vanish(scene.mock);
+	mock_vanish(scene.mock);
 	send_text(scene.fd, "x");
 	check_loss_is_noticed(scene);
-}
-
-static void keep_alive_each_second(int fd)
-{
-	OK(set_option(fd, SOL_SOCKET, SO_KEEPALIVE, 1));
-	OK(set_option(fd, IPPROTO_TCP, TCP_KEEPIDLE, 1));
-	OK(set_option(fd, IPPROTO_TCP, TCP_KEEPINTVL, 1));
 }
 
 CASE(keepalive_notices_a_peer_that_vanished)
 {
 	struct scene scene = connect_mock();
 
-	vanish(scene.mock);
+	mock_vanish(scene.mock);
 	keep_alive_each_second(scene.fd);
 	check_loss_is_noticed(scene);
 }
@@ -245,9 +232,25 @@ CASE(keepalive_gives_up_where_the_device_would_not)
 
 	mock_accept(mock);
 	CHECK(becomes(client, POLLOUT));
-	vanish(mock);
+	mock_vanish(mock);
 	keep_alive_each_second(client);
 	OK(set_option(client, IPPROTO_TCP, TCP_KEEPCNT, 1));
+	CHECK(becomes(client, POLLERR));
+	CHECK_EQ(pending_error(client), ETIMEDOUT);
+}
+
+CASE(a_user_timeout_gives_up_where_the_device_would_not)
+{
+	int client;
+	struct mock *mock = mock_server(&client);
+
+	mock_accept(mock);
+	CHECK(becomes(client, POLLOUT));
+	OK(set_option(client, IPPROTO_TCP, TCP_USER_TIMEOUT, 200));
+	mock_vanish(mock);
+	/* With nothing to deliver, there is nothing to time. */
+	OK(poll_one(client, 0, 500));
+	send_text(client, "x");
 	CHECK(becomes(client, POLLERR));
 	CHECK_EQ(pending_error(client), ETIMEDOUT);
 }
@@ -272,7 +275,7 @@ CASE(close_returns_after_the_peer_vanished)
 {
 	struct scene scene = connect_mock();
 
-	vanish(scene.mock);
+	mock_vanish(scene.mock);
 	send_text(scene.fd, "x");
 	OK(task_finish(task_start(close_socket, scene.fd)));
 }

@@ -6,30 +6,8 @@
 #include <sys/resource.h>
 #include <sys/syscall.h>
 
+#include "support/process.h"
 #include "tasks.h"
-
-static void allow_descriptors(rlim_t count)
-{
-	struct rlimit limit;
-
-	OK(getrlimit(RLIMIT_NOFILE, &limit));
-	if (limit.rlim_cur < count && setrlimit(RLIMIT_NOFILE, &(struct rlimit){ count, count }))
-		case_skip("the descriptor limit is too low");
-}
-
-static long status_field(const char *name)
-{
-	FILE *file = fopen("/proc/self/status", "re");
-	char line[256];
-
-	CHECK(file);
-	while (fgets(line, sizeof(line), file))
-		if (!strncmp(line, name, strlen(name))) {
-			fclose(file);
-			return strtol(line + strlen(name), NULL, 10);
-		}
-	FAIL("there is no %s", name);
-}
 
 static bool descriptor_is(int fd, const char *kind)
 {
@@ -127,7 +105,6 @@ CASE(a_connection_takes_no_thread_and_no_kernel_socket)
 
 	open_used_pairs(open_listener(), pairs, 1);
 
-	long threads = status_field("Threads:");
 	int sockets = count_descriptors("socket:"), pipes = count_descriptors("pipe:");
 
 	for (int i = 0; i < COUNT(pairs); i++) {
@@ -135,8 +112,8 @@ CASE(a_connection_takes_no_thread_and_no_kernel_socket)
 		OK(repoll_ctl(repoll_create(0), EPOLL_CTL_ADD, pairs[i].server,
 			      &(struct epoll_event){ .events = EPOLLIN }));
 	}
-	CHECK(threads <= 2);
-	CHECK_EQ(status_field("Threads:"), threads);
+	/* This one, the reactor, and the worker that stays. */
+	WAIT_UNTIL(status_field("Threads:") == 3);
 	CHECK_EQ(count_descriptors("socket:"), sockets);
 	CHECK_EQ(count_descriptors("pipe:"), pipes);
 }

@@ -77,30 +77,20 @@ BAD_HANDSHAKE(a_peer_with_no_slots, mock->hello.slots.length = 0)
 BAD_HANDSHAKE(a_slot_table_that_wraps_around, mock->hello.slots.address = UINT64_MAX)
 BAD_HANDSHAKE(a_buffer_that_wraps_around, mock->hello.buffer.address = UINT64_MAX)
 
-/* With no QP of its own, an id does not answer the reply, so the connection stays half open. */
 static struct rdma_cm_id *connect_halfway(int listener)
 {
-	struct mock *lender = mock_client(listener);
-	union address target = local_name(listener);
-	struct rdma_cm_id *id = cm_client(RDMA_PS_TCP, NULL, &target.any);
-	struct rdma_conn_param parameters = { .private_data = &lender->hello,
-					      .private_data_len = lender->hello_length,
-					      .qp_num = lender->id->qp->qp_num };
+	struct rdma_cm_id *id = mock_request_halfway(mock_client(listener), listener);
 
-	OK(rdma_connect(id, &parameters));
 	cm_expect(id, RDMA_CM_EVENT_CONNECT_RESPONSE);
 	return id;
 }
 
-/* A half-open connection may be handed out or held back, but a real one must come through. */
 static void check_client_is_served(int listener)
 {
-	int client, server;
+	struct pair pair = pair_of(listener, tcp_socket());
 
-	WAIT_UNTIL(!connect_to(client = tcp_socket(), local_name(listener)) || (rclose(client), false));
-	while (!same_address(peer_name(server = take(listener)), local_name(client)))
-		OK(rclose(server));
-	CHECK(talks(client, server));
+	CHECK(same_address(peer_name(pair.server), local_name(pair.client)));
+	CHECK(talks(pair.client, pair.server));
 }
 
 CASE(half_open_clients_do_not_hold_up_the_listener)

@@ -1,6 +1,9 @@
 /* What an rsocket cannot do, and what it does that a kernel socket does not. */
+#include <linux/filter.h>
+
 #include "address.h"
 #include "machine.h"
+#include "said.h"
 #include "tasks.h"
 
 CASE(other_families_and_types_are_refused)
@@ -49,6 +52,23 @@ CASE(there_is_no_ancillary_data)
 	check_ancillary_data_is_refused(from, to);
 }
 
+CASE(options_that_would_not_keep_rdma_peers_out_are_refused)
+{
+	struct sock_filter drop = BPF_STMT(BPF_RET | BPF_K, 0);
+	struct sock_fprog filter = { 1, &drop };
+	struct tcp_md5sig key = { .tcpm_addr.ss_family = AF_INET, .tcpm_keylen = 1 };
+	int both[] = { tcp_socket(), new_socket(AF_INET, SOCK_DGRAM) };
+
+	CHECK_ERRNO(rsetsockopt(both[0], IPPROTO_TCP, TCP_MD5SIG, &key, sizeof(key)), EOPNOTSUPP);
+	for (int i = 0; i < COUNT(both); i++) {
+		CHECK_ERRNO(rsetsockopt(both[i], SOL_SOCKET, SO_ATTACH_FILTER, &filter, sizeof(filter)),
+			    EOPNOTSUPP);
+		CHECK_ERRNO(rsetsockopt(both[i], SOL_SOCKET, SO_BINDTODEVICE, "lo", 3), EOPNOTSUPP);
+		CHECK_ERRNO(set_option(both[i], IPPROTO_IP, IP_MINTTL, 255), EOPNOTSUPP);
+		OK(set_option(both[i], IPPROTO_IP, IP_MINTTL, 0));
+	}
+}
+
 CASE(no_descriptor_survives_exec)
 {
 	OK(close_range(3, ~0U, CLOSE_RANGE_CLOEXEC));
@@ -68,6 +88,7 @@ CASE(a_listener_follows_a_bonding_failover)
 {
 	union address host = { .any = *address_of(SPARE_SERVER_ADDR, 0) };
 
+	said_start("info");
 	machine_add_spare_bond();
 	machine_add_spare_device();
 
@@ -79,11 +100,12 @@ CASE(a_listener_follows_a_bonding_failover)
 	OK(rlisten(listener, 4));
 	for (int i = 0; i < COUNT(failovers); i++) {
 		struct task *acceptor = task_block(accept_one, listener);
-		int client;
 
 		machine_run(failovers[i]);
-		/* A client may be refused while the listener moves. */
-		WAIT_UNTIL(!connect_to(client = tcp_socket(), address) || (rclose(client), false));
+		WAIT_UNTIL(strstr(said_text(), "followed its address"));
+
+		int client = dial(address);
+
 		CHECK(talks(client, task_finish(acceptor)));
 		CHECK(same_address(local_name(listener), address));
 	}

@@ -245,6 +245,28 @@ CASE(data_that_arrived_before_a_reset_is_read_first)
 	CHECK_ERRNO(next_receive(pair.server), ECONNRESET);
 }
 
+CASE(a_reset_reaches_an_end_that_has_shut_down_its_writes)
+{
+	struct pair pair = open_pair();
+
+	OK(net.shutdown(pair.client, SHUT_WR));
+	OK(next_receive(pair.server));
+	abort_connection(pair.server);
+	CHECK_ERRNO(next_receive(pair.client), ECONNRESET);
+}
+
+CASE(data_after_shutting_down_both_ways_resets)
+{
+	struct pair pair = open_pair();
+
+	OK(net.shutdown(pair.client, SHUT_RDWR));
+	OK(next_receive(pair.server));
+	send_text(pair.server, "late");
+	CHECK(becomes(pair.client, POLLERR) && becomes(pair.server, POLLERR));
+	CHECK_ERRNO(next_receive(pair.client), ECONNRESET);
+	CHECK_EQ(pending_error(pair.server), EPIPE);
+}
+
 CASE(closing_with_data_unread_resets)
 {
 	struct pair pair = open_pair();

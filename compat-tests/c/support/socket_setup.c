@@ -213,6 +213,13 @@ void set_nonblocking(int fd)
 	OK(net.fcntl(fd, F_SETFL, net.fcntl(fd, F_GETFL) | O_NONBLOCK));
 }
 
+void keep_alive_each_second(int fd)
+{
+	OK(set_option(fd, SOL_SOCKET, SO_KEEPALIVE, 1));
+	OK(set_option(fd, IPPROTO_TCP, TCP_KEEPIDLE, 1));
+	OK(set_option(fd, IPPROTO_TCP, TCP_KEEPINTVL, 1));
+}
+
 int pending_error(int fd)
 {
 	return get_option(fd, SOL_SOCKET, SO_ERROR);

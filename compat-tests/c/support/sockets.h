@@ -112,6 +112,7 @@ int get_option(int fd, int level, int name);
 int set_option(int fd, int level, int name, int value);
 void set_timeout(int fd, int name, int ms);
 void set_nonblocking(int fd);
+void keep_alive_each_second(int fd);
 int pending_error(int fd);
 
 /* Readiness */

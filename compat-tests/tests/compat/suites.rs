@@ -79,6 +79,16 @@ pub const SUITES: &[Suite] = &[
     Suite { name: "faults::sockets::out_of_locked_memory", private_mounts: true, ..DEFAULT },
     Suite { name: "faults::zero_guid", wrecks_network: true, ..DEFAULT },
     Suite { name: "machine", private_mounts: true, wrecks_network: true, ..DEFAULT },
+    Suite {
+        name: "rsocket::bursts::silent_clients_give_way_when_locked_memory_runs_short",
+        private_mounts: true,
+        ..DEFAULT
+    },
+    Suite {
+        name: "rsocket::bursts::two_thousand_connects_at_once_are_all_served",
+        seconds: 600,
+        ..DEFAULT
+    },
     Suite { name: "rsocket::closing", machines: CORE_SOCKETS.machines, ..DEFAULT },
     Suite {
         name: "rsocket::datagrams::the_ports_mtu_does_not_lower_the_limit",
@@ -86,12 +96,38 @@ pub const SUITES: &[Suite] = &[
         ..DEFAULT
     },
     Suite { name: "rsocket::costs", seconds: 300, ..DEFAULT },
+    Suite { name: "rsocket::gaps", machines: CORE_SOCKETS.machines, ..DEFAULT },
+    Suite {
+        name: "rsocket::gaps::a_disconnect_without_an_end_is_an_error_after_the_data",
+        machines: &[Kind::Main, Kind::Oldest],
+        ..DEFAULT
+    },
+    Suite {
+        name: "rsocket::gaps::a_new_link_address_for_the_peer_ends_nothing",
+        wrecks_network: true,
+        ..DEFAULT
+    },
     Suite { name: "rsocket::iomaps", machines: &[Kind::Main, Kind::Iwarp], ..DEFAULT },
+    Suite { name: "rsocket::iwarp", machines: &[Kind::Iwarp], ..DEFAULT },
+    Suite { name: "rsocket::like_tcp", machines: &[Kind::Main, Kind::Iwarp], ..DEFAULT },
     Suite {
         name: "rsocket::limits::a_listener_follows_a_bonding_failover",
         wrecks_network: true,
         ..DEFAULT
     },
+    Suite { name: "rsocket::processes", machines: &[Kind::Main, Kind::Iwarp], ..DEFAULT },
+    // libibverbs can tell that a kernel copies pinned pages only from Linux 5.13 on.
+    Suite {
+        name: "rsocket::processes::an_old_kernels_queues_are_protected_from_fork",
+        machines: &[Kind::Main, Kind::Oldest],
+        ..DEFAULT
+    },
+    Suite {
+        name: "rsocket::processes::the_log_says_when_it_is_too_late_to_protect_them",
+        machines: &[Kind::Oldest],
+        ..DEFAULT
+    },
+    Suite { name: "rsocket::stalls::not_by_ibacm", private_mounts: true, ..DEFAULT },
     Suite { name: "sockets", ..SOCKETS },
     Suite { name: "sockets::connections", ..CORE_SOCKETS },
     Suite { name: "sockets::datagrams", machines: &[Kind::Main, Kind::Oldest], ..SOCKETS },

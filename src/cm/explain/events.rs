@@ -20,6 +20,7 @@ fn describe(event: &Event) {
         (RDMA_CM_EVENT_ESTABLISHED, _) => info!("{id}: connected"),
         (RDMA_CM_EVENT_DISCONNECTED, _) => info!("{id}: disconnected"),
         (RDMA_CM_EVENT_ADDR_CHANGE, _) => info!("{id}: its interface failed over"),
+        _ if event.is_neighbour_change => info!("{id}: its next hop has another link address"),
         // The kernel found a device, and why we cannot use it has been said.
         (RDMA_CM_EVENT_ADDR_ERROR, _) if event.is_our_failure && !error.is_shortage() => {}
         (RDMA_CM_EVENT_ADDR_ERROR, _) => {

@@ -13,8 +13,8 @@ pub(super) use addresses::{listening, not_listening, unbound, unresolved, unrout
 pub(super) use events::{event, unconnected};
 pub(super) use host::{no_channel, no_devices, unlisted, unopened};
 pub(super) use ids::{no_id, refused_command, too_early, unknown_id};
-pub use queues::out_of_memory;
 pub(super) use queues::{Queue, uncreated};
+pub use queues::{out_of_memory, uncreated_qp};
 
 use crate::abi::Errno;
 

@@ -4,6 +4,7 @@ use std::fmt;
 
 use super::remedy;
 use crate::abi::Errno;
+use crate::abi::verbs::ibv_qp_cap;
 use crate::cm::id::Id;
 use crate::sys::locked_memory_limit;
 use crate::sys::log::{investigate, warning};
@@ -13,6 +14,10 @@ pub enum Queue {
     Cq,
     Qp,
     Srq,
+}
+
+pub fn uncreated_qp(id: &Id, cap: ibv_qp_cap, error: Errno) {
+    uncreated(id, Queue::Qp, cap.max_send_wr.max(cap.max_recv_wr), error);
 }
 
 pub fn uncreated(id: &Id, queue: Queue, entries: u32, error: Errno) {

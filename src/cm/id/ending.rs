@@ -37,6 +37,13 @@ impl Id {
         Ok(())
     }
 
+    /// Frees an id that the kernel will not let us destroy. Its side goes with its channel.
+    pub fn disown(&self) {
+        let mut locked = self.lock();
+        let acknowledged = locked.acknowledged;
+        locked.retire(acknowledged);
+    }
+
     /// Counts one event as acknowledged; `uid` is the one that it carried.
     pub(in crate::cm) fn acknowledge(&self, uid: u64) {
         let mut locked = self.lock();

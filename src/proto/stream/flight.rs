@@ -13,7 +13,8 @@ pub struct Receipt {
 
 pub struct Flight {
     limit: u32,
-    unfinished: u32,
+    started: u64,
+    finished: u64,
     /// The completions to come that free some of the ring.
     writes: u32,
     /// The newest work, which no completion will report.
@@ -25,15 +26,23 @@ pub struct Flight {
 impl Flight {
     pub fn new(limit: u32, spare_ring_bytes: u32) -> Self {
         let silent_limit = Receipt { works: limit / 4, ring_bytes: spare_ring_bytes };
-        Self { limit, unfinished: 0, writes: 0, silent: Receipt::default(), silent_limit }
+        Self { limit, started: 0, finished: 0, writes: 0, silent: Receipt::default(), silent_limit }
     }
 
     pub fn has_room(&self) -> bool {
-        self.unfinished < self.limit
+        self.started - self.finished < self.limit.into()
     }
 
     pub fn is_empty(&self) -> bool {
-        self.unfinished == 0
+        self.started == self.finished
+    }
+
+    pub fn started(&self) -> u64 {
+        self.started
+    }
+
+    pub fn finished(&self) -> u64 {
+        self.finished
     }
 
     pub fn has_silent(&self) -> bool {
@@ -46,7 +55,7 @@ impl Flight {
 
     /// Counts one more work. Returns its receipt, unless it is to have no completion.
     pub fn start(&mut self, ring_bytes: u32, may_be_silent: bool) -> Option<Receipt> {
-        self.unfinished += 1;
+        self.started += 1;
         self.silent.works += 1;
         self.silent.ring_bytes += ring_bytes;
         if may_be_silent
@@ -60,7 +69,7 @@ impl Flight {
     }
 
     pub fn finish(&mut self, receipt: Receipt) {
-        self.unfinished = self.unfinished.saturating_sub(receipt.works);
+        self.finished = self.started.min(self.finished + u64::from(receipt.works));
         self.writes = self.writes.saturating_sub((receipt.ring_bytes > 0).into());
     }
 }

@@ -39,6 +39,8 @@ pub enum Payload {
     /// Already in the peer's byte order, as is the next.
     Offer(Extent),
     Iomap(Iomap),
+    /// The target is read, and not written.
+    Read,
 }
 
 /// A write, a message, or a write and then its message.
@@ -67,6 +69,9 @@ pub struct Machine {
     flight: Flight,
     /// Whether an answer may go without a completion. Delivery is then learnt only later.
     pub saves_completions: bool,
+    /// Otherwise data is discarded and answered with a reset, as TCP does after `SHUT_RDWR`.
+    pub takes_data: bool,
+    has_discarded: bool,
     /// Data has arrived since we last wrote some.
     is_answering: bool,
 
@@ -103,6 +108,8 @@ impl Machine {
             peer,
             flight: Flight::new(work_limit, send_ring / 4),
             saves_completions: false,
+            takes_data: true,
+            has_discarded: false,
             is_answering: false,
             send_ring,
             accepted: 0,
@@ -139,6 +146,22 @@ impl Machine {
 
     pub fn peer_ending(&self) -> Option<Ending> {
         self.peer_ending
+    }
+
+    pub fn has_discarded(&self) -> bool {
+        self.has_discarded
+    }
+
+    pub fn accepted(&self) -> u64 {
+        self.accepted
+    }
+
+    pub fn works_started(&self) -> u64 {
+        self.flight.started()
+    }
+
+    pub fn works_finished(&self) -> u64 {
+        self.flight.finished()
     }
 
     fn credits(&self) -> u16 {
@@ -227,6 +250,10 @@ impl Machine {
             }
             Message::Data(length) if u64::from(length) > self.offered - self.arrived => {
                 return Err(Violation("a length is beyond the offered buffer"));
+            }
+            Message::Data(_) if !self.takes_data => {
+                self.has_discarded = true;
+                self.end(Ending::Reset);
             }
             Message::Data(length) => {
                 self.arrived += u64::from(length);
@@ -343,9 +370,12 @@ impl Machine {
         Some(Work::bare(Some(Message::End(ending))))
     }
 
-    /// An empty write, which only the peer's adapter answers.
+    /// Work that only the peer's adapter answers: an empty write, or a read of one byte. iWARP needs
+    /// the read, since there a write is complete once TCP has it.
     pub fn probe(&mut self) -> Option<Work> {
-        self.can_start().then(|| self.started(Work::bare(None)))
+        let payload = if self.peer.answers_reads { Payload::Read } else { Payload::None };
+        let target = self.peer.table.part(0, self.peer.answers_reads.into());
+        self.can_start().then(|| self.started(Work::new(payload, target, None)))
     }
 
     /// Tells the peer what its `slot` now maps.

@@ -26,6 +26,7 @@ impl Shape {
             big_endian: self.big_endian,
             credits: self.credits,
             iomap_slots: 1,
+            answers_reads: false,
             table: Extent { address: TABLE_AT, key: 1, length: OFFER_SLOTS },
             first_offer: Extent { address: RING_AT, key: 1, length: self.receive_ring },
         };
@@ -113,7 +114,7 @@ impl End {
                     if self.machine.swaps() { offer.swapped() } else { offer }.as_bytes(),
                 );
             }
-            Payload::None | Payload::Iomap(_) => {}
+            Payload::None | Payload::Read | Payload::Iomap(_) => {}
         }
         self.written.push_back(work);
     }
@@ -342,4 +343,30 @@ fn table_entries_are_written_in_the_readers_byte_order() {
     let extent = Extent { address: 2 << 56, key: 3 << 24, length: 4 << 24 };
     assert_eq!(work.payload, Payload::Iomap(Iomap { offset: 1 << 56, extent }));
     assert_eq!(work.target.address, TABLE_AT + 32);
+}
+
+#[test]
+fn data_that_is_no_longer_taken_is_answered_with_a_reset() {
+    let (mut a, mut b) = pair_after((USUAL, USUAL), &[(true, 0, 10), (false, 0, 7)]);
+    b.machine.end(Ending::Shutdown);
+    b.machine.takes_data = false;
+    a.run_alone(&mut b);
+    b.take_everything();
+    b.run_alone(&mut a);
+    a.take_everything();
+    assert!(b.machine.has_discarded());
+    assert_eq!((b.read, a.read, a.machine.peer_ending()), (0, 7, Some(Ending::Reset)));
+}
+
+#[test]
+fn a_probe_is_a_read_only_where_the_peer_answers_one() {
+    let probe = |answers_reads| {
+        let peer = Hello::parse(&Hello { answers_reads, ..USUAL.hello() }.encode()).unwrap();
+        Machine::new(USUAL.hello(), peer, 4096, 4)
+            .probe()
+            .map(|it| (it.payload, it.target))
+            .unwrap()
+    };
+    let table = |length| Extent { address: TABLE_AT, key: 1, length };
+    assert_eq!([probe(false), probe(true)], [(Payload::None, table(0)), (Payload::Read, table(1))]);
 }

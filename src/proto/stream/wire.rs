@@ -9,6 +9,8 @@ use zerocopy::{FromBytes, Immutable, IntoBytes};
 const VERSION: u8 = 1;
 const FLAG_BIG_ENDIAN: u8 = 1 << 0;
 const FLAG_IOMAP: u8 = 1 << 1;
+/// Ours alone. Upstream ignores flags that it does not know.
+const FLAG_ANSWERS_READS: u8 = 1 << 7;
 
 /// How many offers our table holds. The iomaps follow them.
 pub const OFFER_SLOTS: u32 = 2;
@@ -83,6 +85,8 @@ pub struct Hello {
     /// How many data messages it takes before it grants more.
     pub credits: u16,
     pub iomap_slots: u16,
+    /// Its table can be read, which is how to probe it on iWARP.
+    pub answers_reads: bool,
     /// Its length counts offers, not bytes.
     pub table: Extent,
     pub first_offer: Extent,
@@ -107,9 +111,13 @@ struct RawHello {
 impl Hello {
     pub fn encode(&self) -> [u8; HELLO_SIZE] {
         let raw = |it: Extent| RawExtent(it.address.into(), it.key.into(), it.length.into());
+        let flag = |is_set: bool, flag: u8| if is_set { flag } else { 0 };
+        let flags = FLAG_IOMAP
+            | flag(self.big_endian, FLAG_BIG_ENDIAN)
+            | flag(self.answers_reads, FLAG_ANSWERS_READS);
         zerocopy::transmute!(RawHello {
             version: VERSION,
-            flags: FLAG_IOMAP | if self.big_endian { FLAG_BIG_ENDIAN } else { 0 },
+            flags,
             credits: self.credits.into(),
             reserved: [0; 3],
             iomap_slots: encode_slots(self.iomap_slots.into()),
@@ -132,6 +140,7 @@ impl Hello {
             } else {
                 decode_slots(raw.iomap_slots)
             },
+            answers_reads: raw.flags & FLAG_ANSWERS_READS != 0,
             table: extent(raw.table),
             first_offer: extent(raw.first_offer),
         };
@@ -221,6 +230,7 @@ mod tests {
         big_endian: false,
         credits: 384,
         iomap_slots: 512,
+        answers_reads: false,
         table: Extent { address: 0x0102_0304_0506_0708, key: 9, length: 2 },
         first_offer: Extent { address: 10, key: 11, length: 0x1_0000 },
     };

@@ -7,13 +7,13 @@ use zerocopy::FromZeros;
 use crate::abi::cma::RDMA_PS_UDP;
 use crate::abi::verbs::*;
 use crate::abi::{Errno, Result};
-use crate::cm::id::{Id, Tentative};
 use crate::proto::address::Address;
 use crate::proto::datagram::BUFFER;
 use crate::rsocket::options::Sizes;
+use crate::rsocket::queues::{Qp, create_region};
+use crate::rsocket::service::SocketId;
 use crate::rsocket::socket::Socket;
-use crate::rsocket::stream::{create_qp, create_region};
-use crate::sys::memory::{Handle, Owned};
+use crate::sys::memory::Handle;
 use crate::verbs::{Completions, Destination, Region, Request};
 
 /// The adapter puts a routing header, or room for one, before each datagram.
@@ -23,20 +23,20 @@ const MAX_SENDS: u32 = 63;
 
 /// The members are dropped in this order, the QP first.
 pub struct Endpoint {
-    id: Tentative,
+    qp: Qp,
     pub completions: Completions,
     /// The receive slots, then the send slots. A completion's id is its slot.
     slots: Region,
+    pub id: SocketId,
+    is_software: bool,
     receives: u64,
     sends: u64,
     posted: u64,
     finished: u64,
-    inline_limit: u32,
-    port: ibv_port_attr,
-    gid_index: u8,
 }
 
 impl Endpoint {
+    /// It makes several control verbs, as does dropping it.
     pub fn new(socket: &Socket, address: &Address, sizes: Sizes) -> Result<Self> {
         if address.ip().is_some_and(|ip: IpAddr| ip.is_loopback()) {
             return Err(Errno::ENODEV);
@@ -52,67 +52,42 @@ impl Endpoint {
         let sends = (sizes.send_bytes / BUFFER as u32)
             .min(sizes.send_queue.unwrap_or(MAX_SENDS))
             .min(deepest);
-        let port = device.context().query_port(id.public.port_num().get())?;
-        let mut endpoint = Self {
-            slots: create_region(&id, device.pd()?, (receives + sends) as usize * SLOT, false)?,
-            completions: Completions::new(device.context(), receives + sends)?,
-            gid_index: gid_index(&id, device.context(), port.gid_tbl_len)?,
-            id,
-            receives: receives.into(),
-            sends: sends.into(),
-            posted: 0,
-            finished: 0,
-            inline_limit: 0,
-            port,
-        };
         let cap = ibv_qp_cap {
             max_send_wr: sends,
             max_recv_wr: receives,
             max_inline_data: sizes.inline,
             ..FromZeros::new_zeroed()
         };
-        endpoint.inline_limit = create_qp(&endpoint.id, None, &endpoint.completions, cap)?;
+        let slots = create_region(&id, device.pd()?, (receives + sends) as usize * SLOT, 0)?;
+        let completions = Completions::new(device.context(), receives + sends)?;
+        let mut endpoint = Self {
+            qp: Qp::new(&id.share(), None, &completions, cap)?,
+            completions,
+            slots,
+            id,
+            is_software: device.is_software(),
+            receives: receives.into(),
+            sends: sends.into(),
+            posted: 0,
+            finished: 0,
+        };
         endpoint.post_receives(0..endpoint.receives)?;
         endpoint.completions.arm()?;
         Ok(endpoint)
     }
 
-    fn qp(&self) -> Result<Handle<ibv_qp>> {
-        self.id.public.qp().get().ok_or(Errno::ENODEV)
+    pub fn qp_number(&self) -> u32 {
+        self.qp.number()
     }
 
-    pub fn qp_number(&self) -> u32 {
-        self.qp().map_or(0, |qp| qp.view().number().get())
+    pub fn takes_this_threads_posts(&self) -> bool {
+        !self.is_software || !self.id.leaves_posts_to_workers()
     }
 
     fn post_receives(&self, slots: impl Iterator<Item = u64>) -> Result<()> {
-        self.qp()?.post_receives(
+        self.qp.post_receives(
             slots.map(|slot| (slot, Some(self.slots.local(slot as usize * SLOT, SLOT)))),
         )
-    }
-
-    /// The handle by which to reach the peer that `resolved` has a route to, and the path's MTU.
-    pub fn address_handle(&self, resolved: &Id) -> Result<(Owned<ibv_ah>, usize)> {
-        let path = resolved.primary_path().ok_or(Errno::EHOSTUNREACH)?;
-        let is_ethernet = self.port.link_layer == IBV_LINK_LAYER_ETHERNET;
-        let attr = ibv_ah_attr {
-            grh: ibv_global_route {
-                dgid: path.dgid,
-                flow_label: u32::from_be(path.flow_label),
-                sgid_index: self.gid_index,
-                hop_limit: path.hop_limit.max(1),
-                traffic_class: path.traffic_class,
-            },
-            // RoCE has no other address than the routing header.
-            is_global: (is_ethernet || path.hop_limit > 1).into(),
-            dlid: if is_ethernet { 0 } else { u16::from_be(path.dlid) },
-            sl: path.sl,
-            src_path_bits: (u16::from_be(path.slid) & ((1 << (self.port.lmc & 7)) - 1)) as u8,
-            static_rate: path.rate,
-            port_num: self.id.public.port_num().get(),
-        };
-        let handle = self.id.public.pd().get().ok_or(Errno::ENODEV)?.create_ah(attr)?;
-        Ok((handle, 128 << u32::from(path.mtu).min(self.port.active_mtu).min(5)))
     }
 
     pub fn is_idle(&self) -> bool {
@@ -127,11 +102,7 @@ impl Endpoint {
         let slot = self.receives + self.posted % self.sends;
         self.slots.write(slot as usize * SLOT, packet);
         let data = Some(self.slots.local(slot as usize * SLOT, packet.len()));
-        self.qp()?.post(
-            Some(slot),
-            self.inline_limit,
-            [Request { data, to: Destination::Datagram(to, qp) }],
-        )?;
+        self.qp.post(Some(slot), [Request { data, to: Destination::Datagram(to, qp) }])?;
         self.posted += 1;
         Ok(())
     }
@@ -156,14 +127,4 @@ impl Endpoint {
         }
         Ok(!completions.is_empty())
     }
-}
-
-/// Where the id's own GID is in its port's table. A RoCE v2 entry follows its v1 twin.
-fn gid_index(id: &Id, context: Handle<ibv_context>, table_length: i32) -> Result<u8> {
-    let (port, gid) = (id.public.port_num().get(), id.public.sgid().get());
-    let holds_it = |index: &u8| {
-        i32::from(*index) < table_length && context.query_gid(port, (*index).into()) == Ok(gid)
-    };
-    let first = (0..u8::MAX).find(holds_it).ok_or(Errno::EADDRNOTAVAIL)?;
-    Ok(Some(first + 1).filter(holds_it).unwrap_or(first))
 }

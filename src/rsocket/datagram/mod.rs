@@ -5,6 +5,8 @@
 
 mod endpoint;
 mod network;
+mod path;
+mod setup;
 
 use std::collections::VecDeque;
 use std::ffi::c_int;
@@ -13,11 +15,10 @@ use super::readiness::{HANGUP, IN, OUT, READ_HANGUP};
 use super::socket::{Locked, Received, Role, Socket};
 use super::wait::{Side, Wait};
 use crate::abi::{Errno, Result};
-use crate::cm::event::Event;
 use crate::proto::address::Address;
 use crate::proto::datagram::{BUFFER, max_payload};
 use crate::sys::buffers::Cursor;
-use network::{Arrival, Network};
+use network::{Arrival, Network, Sent};
 
 /// What a queued datagram counts as against the receive buffer, beside its bytes.
 const OVERHEAD: usize = 256;
@@ -83,7 +84,15 @@ impl Socket {
             locked.error.take().map_or(Ok(()), Err)?;
             match locked.with_network(|network, context| network.send(context, &to, payload)) {
                 Some(Err(Errno::EAGAIN)) => wait.sleep(locked)?,
-                sent => return sent.unwrap_or(Err(Errno::EBADF)).map(|()| length),
+                Some(Ok(Sent::NeedsEndpoint(source))) => {
+                    // The first datagram must name our QP, so this thread waits for it.
+                    drop(locked);
+                    self.service.command(|| {
+                        self.make_endpoint(&source);
+                        Ok(())
+                    })?;
+                }
+                sent => return sent.unwrap_or(Err(Errno::EBADF)).map(|_| length),
             }
         }
     }
@@ -167,10 +176,7 @@ impl Locked<'_> {
                 }
             }
         };
-        Some(act(
-            network,
-            &mut network::Context { socket, udp, options: &state.options, arrive: &mut arrive },
-        ))
+        Some(act(network, &mut network::Context { socket, udp, arrive: &mut arrive }))
     }
 
     pub(super) fn refresh_datagram(&mut self) {
@@ -179,9 +185,5 @@ impl Locked<'_> {
 
     pub(super) fn on_datagram_source(&mut self, source: u16) {
         self.with_network(|network, context| network.on_readable(context, source));
-    }
-
-    pub(super) fn on_route_event(&mut self, event: &Event) {
-        self.with_network(|network, _| network.on_route_event(event));
     }
 }

@@ -6,27 +6,22 @@ use std::time::{Duration, Instant};
 
 use super::Datagram;
 use super::endpoint::Endpoint;
-use crate::abi::cma::*;
-use crate::abi::verbs::ibv_ah;
+use super::path::Path;
 use crate::abi::{Errno, Result};
-use crate::cm::event::Event;
-use crate::cm::id::Tentative;
+use crate::cm::id::Id;
 use crate::proto::address::Address;
 use crate::proto::datagram::{self, BUFFER, Header, Introduction};
-use crate::rsocket::options::Options;
+use crate::rsocket::service::{Lane, SocketId};
 use crate::rsocket::socket::Socket;
-use crate::rsocket::stream::set_tos;
 use crate::sys::fd::Fd;
 use crate::sys::log::info;
-use crate::sys::memory::Owned;
 use crate::sys::{heap, net};
 
 /// Peers beyond these are served by UDP alone.
 const MAX_PEERS: usize = 4096;
 /// A QP does not say when it is gone, so after this long a peer is asked by UDP again.
 const TRUST: Duration = Duration::from_secs(2);
-const RESOLVE_TIMEOUT_MS: u32 = 2000;
-/// So many packets, or batches of them, are taken before other sockets get a turn.
+/// So many UDP packets are taken before other sockets get a turn.
 const TURN: usize = 256;
 /// Room for the largest datagram behind any header, and to see that one is larger.
 const PACKET: usize = BUFFER + 28;
@@ -39,34 +34,52 @@ pub enum Arrival<'a> {
 pub struct Context<'a> {
     pub socket: &'a Socket,
     pub udp: &'a Fd,
-    pub options: &'a Options,
     pub arrive: &'a mut dyn FnMut(Arrival<'_>),
 }
 
-enum Route {
+pub enum Sent {
+    Done,
+    /// Nothing was sent. The endpoint for this local address is to be made first.
+    NeedsEndpoint(Address),
+}
+
+pub enum Route {
     Unknown,
-    Resolving(Tentative),
-    /// With the path's MTU.
-    Known(Owned<ibv_ah>, usize),
+    /// A worker is to resolve it.
+    Wanted,
+    Resolving(SocketId),
+    Known(Path),
     Impossible,
 }
 
+/// A local address that has been used.
+struct Source {
+    address: Address,
+    /// None where it has no working device, and while it is wanted.
+    endpoint: Option<Endpoint>,
+    is_wanted: bool,
+}
+
 struct Peer {
-    /// Our address toward it, and the place of that address in `endpoints`.
+    /// Our address toward it, and the place of that address in `sources`.
     source: IpAddr,
     endpoint: usize,
+    address: Address,
     route: Route,
     /// Its QP, and when it last said so.
     introduced: Option<(u32, Instant)>,
     /// Its last datagram came to our QP, so none can be waiting in the UDP socket.
     uses_qp: bool,
+    /// It is to be told our QP, once that is made.
+    awaits_answer: bool,
 }
 
 #[derive(Default)]
 pub struct Network {
-    /// One for each local address used; `None` where it has no working device.
-    endpoints: Vec<(Address, Option<Endpoint>)>,
+    sources: Vec<Source>,
     peers: HashMap<SocketAddr, Peer>,
+    /// The peers whose route is wanted.
+    unrouted: Vec<Address>,
     local_port: Option<u16>,
     last_sweep: Option<Instant>,
 }
@@ -81,11 +94,11 @@ fn packet<'a>(buffer: &'a mut [u8; PACKET], header: &Header, payload: &[u8]) -> 
 
 impl Network {
     pub fn has_endpoints(&self) -> bool {
-        !self.endpoints.is_empty()
+        !self.sources.is_empty()
     }
 
     fn working(&self) -> impl Iterator<Item = &Endpoint> {
-        self.endpoints.iter().filter_map(|(_, endpoint)| endpoint.as_ref())
+        self.sources.iter().filter_map(|source| source.endpoint.as_ref())
     }
 
     pub fn has_room(&self) -> bool {
@@ -97,27 +110,37 @@ impl Network {
     }
 
     /// EAGAIN while the QP's send queue is full.
-    pub fn send(&mut self, context: &mut Context<'_>, to: &Address, payload: &[u8]) -> Result<()> {
+    pub fn send(
+        &mut self,
+        context: &mut Context<'_>,
+        to: &Address,
+        payload: &[u8],
+    ) -> Result<Sent> {
         if let Some(peer) = to.socket_addr().and_then(|key| self.peers.get(&key))
-            && let (Route::Known(handle, mtu), Some((qp @ 1.., since))) =
-                (&peer.route, peer.introduced)
-            && let Some((_, Some(endpoint))) = self.endpoints.get_mut(peer.endpoint)
+            && let (Route::Known(path), Some((qp @ 1.., since))) = (&peer.route, peer.introduced)
+            && let Some(Source { endpoint: Some(endpoint), .. }) =
+                self.sources.get_mut(peer.endpoint)
+            && endpoint.takes_this_threads_posts()
             && let Some(header) =
                 self.local_port.map(|port| Header::for_qp((peer.source, port).into()))
-            && header.bytes().len() + payload.len() <= *mtu
+            && header.bytes().len() + payload.len() <= path.mtu
             && since.elapsed() < TRUST
         {
             if !endpoint.has_room() {
                 return Err(Errno::EAGAIN);
             }
             if endpoint
-                .send(packet(&mut [0; PACKET], &header, payload), handle.handle(), qp)
+                .send(packet(&mut [0; PACKET], &header, payload), path.handle.handle(), qp)
                 .is_ok()
             {
-                return Ok(());
+                return Ok(Sent::Done);
             }
         }
-        self.send_udp(context, to, Some(payload))
+        let at = self.peer(context, to).map(|peer| peer.endpoint);
+        if let Some(source) = at.and_then(|at| self.sources.get(at)).filter(|it| it.is_wanted) {
+            return Ok(Sent::NeedsEndpoint(source.address));
+        }
+        self.send_udp(context, to, Some(payload)).map(|()| Sent::Done)
     }
 
     /// Introduces our QP, with a datagram or in answer to one.
@@ -129,7 +152,7 @@ impl Network {
     ) -> Result<()> {
         let any = Address::any(to.family()).ip().ok_or(Errno::EAFNOSUPPORT)?;
         let known = self.peer(context, to).map(|peer| (peer.source, peer.endpoint));
-        let endpoint = known.and_then(|(_, at)| self.endpoints.get(at)?.1.as_ref());
+        let endpoint = known.and_then(|(_, at)| self.sources.get(at)?.endpoint.as_ref());
         let introduction = Introduction {
             qp: endpoint.map_or(0, Endpoint::qp_number),
             has_data: payload.is_some(),
@@ -152,30 +175,40 @@ impl Network {
     fn peer(&mut self, context: &Context<'_>, address: &Address) -> Option<&mut Peer> {
         let key = address.socket_addr()?;
         if !self.peers.contains_key(&key) {
-            self.make_room().ok()?;
+            self.make_room(context).ok()?;
             let bound = context.udp.local_address().ok()?.unmapped().with_port(0);
             let source =
                 if bound.ip()?.is_unspecified() { net::source_for(address).ok()? } else { bound };
-            let endpoint = self.endpoint(context, &source).ok()?;
+            let endpoint = self.source(&source).ok()?;
             let peer = Peer {
                 source: source.ip()?,
                 endpoint,
+                address: *address,
                 route: Route::Unknown,
                 introduced: None,
                 uses_qp: false,
+                awaits_answer: false,
             };
             self.peers.insert(key, peer);
         }
         self.peers.get_mut(&key)
     }
 
-    fn make_room(&mut self) -> Result<()> {
+    fn make_room(&mut self, context: &Context<'_>) -> Result<()> {
         // An address handle must outlive the sends that use it.
         let may_sweep = self.last_sweep.is_none_or(|it| it.elapsed() >= TRUST)
             && self.working().all(Endpoint::is_idle);
         if self.peers.len() >= MAX_PEERS && may_sweep {
             self.peers.retain(|_, peer| {
-                peer.introduced.is_some_and(|(_, since)| since.elapsed() < TRUST)
+                let stays = matches!(peer.route, Route::Wanted)
+                    || peer.introduced.is_some_and(|(_, since)| since.elapsed() < TRUST);
+                if !stays && matches!(peer.route, Route::Resolving(_) | Route::Known(_)) {
+                    context
+                        .socket
+                        .service
+                        .retire(std::mem::replace(&mut peer.route, Route::Unknown));
+                }
+                stays
             });
             self.last_sweep = Some(Instant::now());
         }
@@ -186,42 +219,100 @@ impl Network {
         }
     }
 
-    fn endpoint(&mut self, context: &Context<'_>, source: &Address) -> Result<usize> {
-        if let Some(at) = self.endpoints.iter().position(|(address, _)| address == source) {
+    /// Its place in `sources`, which is also its number for the reactor.
+    fn source(&mut self, address: &Address) -> Result<usize> {
+        if let Some(at) = self.sources.iter().position(|source| source.address == *address) {
             return Ok(at);
         }
-        let (socket, at) = (context.socket, self.endpoints.len());
-        let number =
-            u16::try_from(at).ok().filter(|&it| it != Datagram::UDP_SOURCE).ok_or(Errno::ENOMEM)?;
-        let endpoint = Endpoint::new(socket, source, context.options.sizes)
-            .and_then(|it| {
-                socket.service.watch(it.completions.fd(), socket.token, number).map(|()| it)
-            })
-            .inspect_err(|error| info!("datagrams from {source} go by UDP: {error}"));
-        heap::push(&mut self.endpoints, (*source, endpoint.ok())).map(|()| at)
+        let at = self.sources.len();
+        if at >= Datagram::UDP_SOURCE.into() {
+            return Err(Errno::ENOMEM);
+        }
+        heap::push(
+            &mut self.sources,
+            Source { address: *address, endpoint: None, is_wanted: true },
+        )?;
+        Ok(at)
+    }
+
+    pub fn wanted_source(&self) -> Option<Address> {
+        self.sources.iter().find(|source| source.is_wanted).map(|source| source.address)
+    }
+
+    /// Takes the endpoint that was made for `address`, unless another thread was quicker.
+    pub fn install(
+        &mut self,
+        context: &Context<'_>,
+        address: &Address,
+        made: &mut Option<Endpoint>,
+    ) {
+        let mut sources = self.sources.iter_mut().zip(0..);
+        let Some((source, at)) = sources.find(|(it, _)| it.is_wanted && it.address == *address)
+        else {
+            return;
+        };
+        let socket = context.socket;
+        source.is_wanted = false;
+        source.endpoint =
+            made.take_if(|it| socket.service.watch(it.completions.fd(), socket.token, at).is_ok());
+        let waiting = self.peers.values_mut().filter(|peer| peer.endpoint == usize::from(at));
+        let waiting = waiting
+            .filter_map(|peer| std::mem::take(&mut peer.awaits_answer).then_some(peer.address));
+        for peer in heap::collect(waiting).into_iter().flatten() {
+            let _ = self.send_udp(context, &peer, None);
+        }
+    }
+
+    /// A peer whose route is wanted, with our address toward it if that has a QP.
+    pub fn take_unrouted(&mut self) -> Option<(Option<Address>, Address)> {
+        // One that has come meanwhile has asked for another turn.
+        self.wanted_source().is_none().then_some(())?;
+        let peer = self.unrouted.pop()?;
+        let known = peer.socket_addr().and_then(|key| self.peers.get(&key));
+        let source = known.and_then(|it| self.sources.get(it.endpoint));
+        Some((source.filter(|it| it.endpoint.is_some()).map(|it| it.address), peer))
+    }
+
+    pub fn route_of(&mut self, peer: &Address) -> Option<&mut Route> {
+        self.peers.get_mut(&peer.socket_addr()?).map(|peer| &mut peer.route)
+    }
+
+    pub fn peer_resolved_by(&mut self, id: &Id) -> Option<Address> {
+        id.destination()
+            .filter(|peer| matches!(self.route_of(peer), Some(Route::Resolving(it)) if it.is(id)))
+    }
+
+    /// A removed device still takes posts, and completes none.
+    pub fn lose_device(&mut self, context: &mut Context<'_>, id: &Id) {
+        self.poll(context);
+        for source in &mut self.sources {
+            if let Some(endpoint) = source.endpoint.take_if(|endpoint| endpoint.id.is(id)) {
+                give_up(context, source, endpoint, Errno::ENODEV);
+            }
+        }
     }
 
     /// Takes in what the QPs have received and sent.
     pub fn poll(&mut self, context: &mut Context<'_>) {
-        for at in 0..self.endpoints.len() {
+        for at in 0..self.sources.len() {
             // It is taken out meanwhile, because a delivery may have to read the UDP socket.
-            let Some(mut endpoint) = self.endpoints.get_mut(at).and_then(|it| it.1.take()) else {
+            let Some(mut endpoint) = self.sources.get_mut(at).and_then(|it| it.endpoint.take())
+            else {
                 continue;
             };
             let mut introductions = Vec::new();
             let mut polled = Ok(true);
-            for _ in 0..TURN {
+            for _ in 0..endpoint.completions.polls_to_empty() {
                 polled =
                     endpoint.poll(|packet| self.on_qp_packet(context, packet, &mut introductions));
                 if polled != Ok(true) {
                     break;
                 }
             }
-            if let Some(place) = self.endpoints.get_mut(at) {
-                polled
-                    .inspect_err(|error| info!("datagrams from {} now go by UDP: {error}", place.0))
-                    .ok();
-                place.1 = polled.is_ok().then_some(endpoint);
+            match (self.sources.get_mut(at), polled) {
+                (Some(source), Ok(_)) => source.endpoint = Some(endpoint),
+                (Some(source), Err(error)) => give_up(context, source, endpoint, error),
+                (None, _) => {}
             }
             self.answer(context, introductions);
         }
@@ -254,64 +345,54 @@ impl Network {
 
     fn answer(&mut self, context: &Context<'_>, introductions: Vec<(Address, Introduction)>) {
         for (from, introduction) in introductions {
-            if introduction.has_data {
+            let at = self.peer(context, &from).map(|peer| peer.endpoint);
+            let is_early = at.and_then(|at| self.sources.get(at)).is_some_and(|it| it.is_wanted);
+            if introduction.has_data && !is_early {
                 let _ = self.send_udp(context, &from, None);
             }
-            let Some(at) = self.peer(context, &from).map(|peer| peer.endpoint) else { continue };
-            let source = self.endpoints.get(at).filter(|it| it.1.is_some()).map(|it| it.0);
-            let Some(peer) = self.peer(context, &from) else { continue };
+            let Some(peer) = from.socket_addr().and_then(|key| self.peers.get_mut(&key)) else {
+                continue;
+            };
             peer.introduced = Some((introduction.qp, Instant::now()));
             peer.uses_qp &= !introduction.has_data;
-            if let (Route::Unknown, Some(source), 1..) = (&peer.route, source, introduction.qp) {
-                peer.route =
-                    resolve(context, &source, &from).map_or(Route::Impossible, Route::Resolving);
+            peer.awaits_answer |= introduction.has_data && is_early;
+            let needs_route = matches!((&peer.route, introduction.qp), (Route::Unknown, 1..))
+                && heap::push(&mut self.unrouted, from).is_ok();
+            if needs_route {
+                peer.route = Route::Wanted;
+            }
+            if is_early || needs_route {
+                context.socket.service.schedule(context.socket.token, Lane::Setup);
             }
         }
     }
 
-    pub fn on_readable(&mut self, context: &mut Context<'_>, source: u16) {
+    pub fn on_readable(&mut self, context: &mut Context<'_>, number: u16) {
         let socket = context.socket;
-        let fd = match self.endpoints.get_mut(usize::from(source)) {
-            Some((_, Some(endpoint))) => {
-                let completions = &mut endpoint.completions;
-                completions
-                    .take_event()
-                    .and_then(|()| completions.arm())
-                    .ok()
-                    .map(|()| completions.fd())
-            }
-            _ => (source == Datagram::UDP_SOURCE).then(|| context.udp.raw()),
-        };
-        fd.map(|fd| socket.service.watch_again(fd, socket.token, source));
+        let watch_again = |fd| socket.service.watch_again(fd, socket.token, number);
+        if number == Datagram::UDP_SOURCE {
+            let _ = watch_again(context.udp.raw());
+        } else if let Some(source) = self.sources.get_mut(usize::from(number))
+            && let Some(Endpoint { completions, .. }) = &mut source.endpoint
+            && let Err(error) = completions
+                .take_event()
+                .and_then(|()| completions.arm())
+                .and_then(|()| watch_again(completions.fd()))
+            && let Some(endpoint) = source.endpoint.take()
+        {
+            give_up(context, source, endpoint, error);
+        }
         // What came to a QP was sent before the datagram that falls back to UDP.
         self.poll(context);
-        if source == Datagram::UDP_SOURCE {
+        if number == Datagram::UDP_SOURCE {
             self.read_udp(context);
         }
     }
-
-    pub fn on_route_event(&mut self, event: &Event) {
-        let key = event.id.destination().and_then(|address| address.socket_addr());
-        let Some(peer) = key.and_then(|key| self.peers.get_mut(&key)) else { return };
-        let Route::Resolving(id) = &peer.route else { return };
-        let endpoint = self.endpoints.get(peer.endpoint).and_then(|it| it.1.as_ref());
-        peer.route = match (event.kind, endpoint) {
-            _ if id.uid() != event.id.uid() => return,
-            (RDMA_CM_EVENT_ADDR_RESOLVED, _) if id.resolve_route(RESOLVE_TIMEOUT_MS).is_ok() => {
-                return;
-            }
-            (RDMA_CM_EVENT_ROUTE_RESOLVED, Some(endpoint)) => endpoint
-                .address_handle(id)
-                .map_or(Route::Impossible, |(handle, mtu)| Route::Known(handle, mtu)),
-            _ => Route::Impossible,
-        };
-    }
 }
 
-fn resolve(context: &Context<'_>, source: &Address, peer: &Address) -> Result<Tentative> {
-    let id = context.socket.service.create_id(context.socket.token, RDMA_PS_UDP)?;
-    context.options.tos.map_or(Ok(()), |tos| set_tos(&id, tos))?;
-    id.resolve_addr(Some(source), peer, RESOLVE_TIMEOUT_MS).map(|()| id)
+fn give_up(context: &Context<'_>, source: &Source, endpoint: Endpoint, error: Errno) {
+    info!("datagrams from {} now go by UDP: {error}", source.address);
+    context.socket.service.retire(endpoint);
 }
 
 /// Delivers what waits in the UDP socket, and notes who sent it. Packets without our header go.

@@ -27,11 +27,35 @@ struct Poll {
 
 /// A cancellation point.
 pub fn poll(list: &mut [libc::pollfd], deadline: Option<Instant>) -> Result<usize> {
-    let mut sockets = Vec::new();
+    let (mut sockets, mut inherited) = (Vec::new(), Vec::new());
     for (at, entry) in list.iter().enumerate() {
-        registry::find_socket(entry.fd)
-            .map_or(Ok(()), |socket| heap::push(&mut sockets, (at, socket)))?;
+        match registry::find_socket(entry.fd) {
+            Some(socket) => heap::push(&mut sockets, (at, socket))?,
+            None if registry::refuse_inherited(entry.fd).is_err() => {
+                heap::push(&mut inherited, at)?
+            }
+            None => {}
+        }
     }
+    if inherited.is_empty() {
+        return poll_sockets(list, sockets, deadline);
+    }
+    // They are ready at once, as descriptors that are not open would be.
+    cancel::owning(inherited, |inherited| {
+        let mut ready = poll_sockets(list, sockets, Some(Instant::now()))?;
+        for &at in inherited.iter() {
+            let entry = list.get_mut(at).ok_or(Errno::EINVAL)?;
+            ready += usize::from(std::mem::replace(&mut entry.revents, libc::POLLNVAL) == 0);
+        }
+        Ok(ready)
+    })
+}
+
+fn poll_sockets(
+    list: &mut [libc::pollfd],
+    sockets: Vec<(usize, Shared<Socket>)>,
+    deadline: Option<Instant>,
+) -> Result<usize> {
     let Some(service) = sockets.first().map(|(_, socket)| socket.service) else {
         return kernel::poll(list, deadline);
     };

@@ -110,6 +110,7 @@ impl Set {
         data: u64,
     ) -> Result<()> {
         let Some(socket) = registry::find_socket(fd) else {
+            registry::refuse_inherited(fd)?;
             let mut members = set.0.lock();
             members
                 .kernel
@@ -207,7 +208,7 @@ impl Set {
         members.ring_if_needed();
     }
 
-    /// Whether the program waits in this set, so that a member can do without the service thread.
+    /// Whether the program waits in this set, so that a member can do without the reactor.
     pub(in crate::rsocket) fn can_attend(&self, key: u64) -> bool {
         let members = self.0.lock();
         members.is_waited_in()
@@ -288,7 +289,7 @@ impl Members {
     }
 
     /// While a program that waits here is busy, the bell would cost two system calls for each
-    /// event and nobody hears it. It is then left to the service thread's tick.
+    /// event and nobody hears it. It is then left to the reactor's tick.
     pub fn ring_if_needed(&mut self) {
         if self.sleepers > 0 {
             // One that is ringing may be the only thing that will wake a sleeper.

@@ -1,9 +1,9 @@
 //! Who listens for a connection's completions.
 //!
-//! Normally the service thread does, and passes the news on. That hop is too dear for a busy
-//! connection, which therefore turns *hot*: the service thread stops listening, the program's
-//! calls poll the CQ, and a call that must sleep *attends* to the channel itself. The service
-//! thread only looks in on each tick, and takes the connection back after a tick without a call.
+//! Normally the reactor does, and passes the news on. That hop is too dear for a busy
+//! connection, which therefore turns *hot*: the reactor stops listening, the program's
+//! calls poll the CQ, and a call that must sleep *attends* to the channel itself. The reactor
+//! only looks in on each tick, and takes the connection back after a tick without a call.
 
 use std::time::{Duration, Instant};
 
@@ -19,44 +19,38 @@ const SOON: Duration = Duration::from_millis(10);
 #[derive(Default)]
 pub(super) struct Heat {
     is_hot: bool,
-    /// The program has sent or received since the service thread last looked.
+    /// The program has sent or received since the reactor last looked.
     pub is_used: bool,
     /// Some of what it sent since then was kept back for merging.
-    has_merged: bool,
+    pub has_merged: bool,
     streak: u8,
     last_event: Option<Instant>,
     attendants: u32,
 }
 
 impl Connection {
-    /// After a call. Returns whether it left bytes that only a tick may send.
+    /// Whether there are bytes that only a tick may send.
     #[inline]
-    pub(super) fn awaits_tick(&mut self) -> bool {
-        let awaits = self.heat.is_hot && self.machine.waiting() > 0;
-        self.heat.has_merged |= awaits;
-        awaits
+    pub(super) fn awaits_tick(&self) -> bool {
+        self.heat.is_hot && self.machine.waiting() > 0
     }
 
     /// Polls after arming, or a completion in between would have no event.
     fn arm_and_progress(&mut self) {
-        if !self.is_cut {
-            self.link.completions.arm().unwrap_or_else(|error| self.abort(error));
+        if !self.is_cut() {
+            self.link.completions.arm().unwrap_or_else(|error| self.fail_at_once(error));
         }
         self.progress();
     }
 
     fn take_event(&mut self) {
-        self.link.completions.take_event().unwrap_or_else(|error| self.abort(error));
+        self.link.completions.take_event().unwrap_or_else(|error| self.fail_at_once(error));
     }
 }
 
 impl Locked<'_> {
-    fn connection(&mut self) -> Option<&mut Connection> {
-        if let Role::Connected(connection) = &mut self.role { Some(connection) } else { None }
-    }
-
     pub(in crate::rsocket) fn is_hot(&self) -> bool {
-        matches!(&self.role, Role::Connected(connection) if connection.heat.is_hot && !connection.is_cut)
+        matches!(&self.role, Role::Connected(connection) if connection.heat.is_hot && !connection.is_cut())
     }
 
     /// A set that is polled from outside has nobody who could attend.
@@ -64,7 +58,7 @@ impl Locked<'_> {
         self.sets().all(|(set, key)| set.can_attend(key))
     }
 
-    /// For the service thread. Returns whether the connection has turned hot.
+    /// For the reactor. Returns whether the connection has turned hot.
     pub(in crate::rsocket) fn on_completion_event(&mut self, now: Instant, may_heat: bool) -> bool {
         let Some(connection) = self.connection() else { return false };
         connection.take_event();
@@ -77,10 +71,11 @@ impl Locked<'_> {
         turns_hot
     }
 
-    /// For the service thread. Returns whether the connection stays hot.
+    /// For the reactor. Returns whether the connection stays hot.
     pub(in crate::rsocket) fn on_tick(&mut self) -> bool {
-        let is_used =
-            self.connection().is_some_and(|it| std::mem::take(&mut it.heat.is_used) && !it.is_cut);
+        let is_used = self
+            .connection()
+            .is_some_and(|it| std::mem::take(&mut it.heat.is_used) && !it.is_cut());
         if !is_used || !self.can_be_attended() {
             self.set_hot(false);
             return false;
@@ -91,7 +86,7 @@ impl Locked<'_> {
         }
         if self
             .connection()
-            .is_some_and(|it| std::mem::take(&mut it.heat.has_merged) | it.awaits_tick())
+            .is_some_and(|it| std::mem::take(&mut it.heat.has_merged) || it.awaits_tick())
         {
             self.socket.service.keep_pace();
         }
@@ -111,10 +106,10 @@ impl Locked<'_> {
             connection.progress();
         } else {
             connection.arm_and_progress();
-            if !connection.is_cut {
+            if !connection.is_cut() {
                 let watched =
                     socket.service.watch_again(connection.link.completions.fd(), socket.token, 0);
-                watched.unwrap_or_else(|error| connection.abort(error));
+                watched.unwrap_or_else(|error| connection.fail_at_once(error));
             }
         }
         if changes {

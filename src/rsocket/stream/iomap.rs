@@ -3,6 +3,7 @@
 use std::ffi::c_int;
 
 use super::Connection;
+use super::link::Domain;
 use super::transfer::PIECE;
 use crate::abi::verbs::ibv_mr;
 use crate::abi::{Errno, Result};
@@ -11,26 +12,30 @@ use crate::proto::stream::wire::Iomap;
 use crate::rsocket::socket::{Role, Socket};
 use crate::rsocket::wait::{Side, Wait};
 use crate::sys::buffers::Cursor;
+use crate::sys::cancel;
+use crate::sys::heap::Shared;
 use crate::sys::memory::Owned;
 use crate::verbs::ProgramMemory;
 
+/// Making and dropping one are control verbs.
 pub(super) struct Mapping {
     memory: ProgramMemory,
     /// Its place in the peer's table, if the peer may write it.
     slot: Option<u16>,
     _registration: Owned<ibv_mr>,
+    _domain: Shared<Domain>,
 }
 
 impl Socket {
     /// Runs `change` once the send queue has room for the announcement that it may make.
-    fn change_mappings(&self, change: impl FnOnce(&mut Connection) -> Result<()>) -> Result<()> {
+    fn change_mappings<R>(&self, change: impl FnOnce(&mut Connection) -> Result<R>) -> Result<R> {
         let mut wait = Wait::without_limit(Side::Send);
         loop {
             let mut locked = self.lock();
             locked.ensure_open()?;
             let Role::Connected(connection) = &mut locked.role else { return Err(Errno::EINVAL) };
             connection.progress();
-            if connection.machine.can_start() || connection.is_cut {
+            if connection.machine.can_start() || !connection.is_working() {
                 return change(connection);
             }
             wait.sleep(locked)?;
@@ -38,23 +43,29 @@ impl Socket {
     }
 
     pub fn map(&self, memory: ProgramMemory, peer_writes: bool, offset: u64) -> Result<()> {
-        self.change_mappings(|connection| {
-            connection.mappings.try_reserve(1)?;
-            let place = peer_writes.then(|| connection.free_slot()).transpose()?;
-            let (_registration, extent) = memory
-                .register(connection.link.pd.handle(), peer_writes)
-                .inspect_err(|&error| {
-                    if error == Errno::ENOMEM {
-                        explain::out_of_memory(
-                            format_args!("{}: cannot map a buffer", *connection.link.id),
-                            memory.length(),
-                        );
-                    }
-                })?;
-            let at = place.map_or(connection.mappings.len(), usize::from);
-            connection.mappings.insert(at, Mapping { memory, slot: place, _registration });
-            connection.announce(place, Iomap { offset, extent });
-            Ok(())
+        let mut locked = self.lock();
+        locked.ensure_open()?;
+        let connection = locked.connection().ok_or(Errno::EINVAL)?;
+        let (id, domain) = (connection.id.share(), connection.link.domain.clone());
+        drop(locked);
+        let registered = self.service.retrying(|| memory.register(domain.pd.handle(), peer_writes));
+        if matches!(registered, Err(Errno::ENOMEM)) {
+            explain::out_of_memory(format_args!("{}: cannot map a buffer", *id), memory.length());
+        }
+        drop(id);
+        let (_registration, extent) = registered?;
+        let mapping = Mapping { memory, slot: None, _registration, _domain: domain };
+
+        cancel::owning(Some(mapping), |mapping| {
+            self.change_mappings(|connection| {
+                connection.mappings.try_reserve(1)?;
+                let slot = peer_writes.then(|| connection.free_slot()).transpose()?;
+                let at = slot.map_or(connection.mappings.len(), usize::from);
+                let mapping = mapping.take().ok_or(Errno::EINVAL)?;
+                connection.mappings.insert(at, Mapping { slot, ..mapping });
+                connection.announce(slot, Iomap { offset, extent });
+                Ok(())
+            })
         })
     }
 
@@ -64,8 +75,9 @@ impl Socket {
             let at = connection.mappings.iter().position(|mapping| mapping.memory == memory);
             let mapping = connection.mappings.remove(at.ok_or(Errno::EINVAL)?);
             connection.announce(mapping.slot, Iomap::default());
-            Ok(())
+            Ok(mapping)
         })
+        .map(drop)
     }
 
     /// Stops at the first byte that the peer has not mapped. A cancellation point.

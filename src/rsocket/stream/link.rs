@@ -7,12 +7,15 @@ use zerocopy::{FromZeros, IntoBytes};
 use crate::abi::cma::{RDMA_MAX_INIT_DEPTH, RDMA_MAX_RESP_RES, rdma_conn_param};
 use crate::abi::verbs::*;
 use crate::abi::{Errno, Result};
-use crate::cm::explain;
-use crate::cm::id::{Id, Tentative};
+use crate::cm::device::Device;
+use crate::cm::id::Id;
 use crate::proto::stream::wire::{Extent, Hello, IOMAP_SIZE, Iomap, OFFER_SIZE, OFFER_SLOTS};
 use crate::proto::stream::{Payload, Receipt, Work};
 use crate::rsocket::options::Sizes;
-use crate::sys::memory::{Exposed, Handle, Owned};
+use crate::rsocket::queues::{Qp, create_region};
+use crate::rsocket::socket::Socket;
+use crate::sys::heap::Shared;
+use crate::sys::memory::Owned;
 use crate::verbs::{Completions, Destination, Region, Request};
 
 /// Small sends are merged, so a deeper send queue would only cost memory.
@@ -26,25 +29,30 @@ const WORD: usize = size_of::<u32>();
 /// In a completion's id, beside the receive's slot. Otherwise the id is a receipt.
 const RECEIVE: u64 = 1 << 63;
 
+/// A connection's own protection domain, so that no other peer can reach its memory by guessing a key.
+pub struct Domain {
+    pub pd: Owned<ibv_pd>,
+    _device: Shared<Device>,
+}
+
 /// The members are dropped in this order, the QP first and its domain last.
 pub struct Link {
-    pub id: Tentative,
+    qp: Qp,
     pub completions: Completions,
     /// The send ring, the notes, and on iWARP a slot for each receive.
     pub outbound: Region,
-    /// The receive ring and our table: all that the peer can write.
+    /// The receive ring, our table, and a byte for probes to read into: all that the peer can reach.
     pub inbound: Region,
-    /// The connection's own, so that no other peer can reach its memory by guessing a key.
-    pub pd: Owned<ibv_pd>,
+    pub domain: Shared<Domain>,
     pub hello: Hello,
     pub send_ring: u32,
     pub work_limit: u32,
     /// iWARP has no immediate data, so there a message is a send of its own.
     pub is_iwarp: bool,
+    pub is_software: bool,
     notes_at: usize,
     slots_at: usize,
     next_note: usize,
-    inline_limit: u32,
 }
 
 pub enum Completed {
@@ -58,53 +66,9 @@ pub enum Completed {
     Foreign,
 }
 
-/// Makes a QP for `id` whose work completes in `completions`. Returns its inline limit.
-pub fn create_qp(
-    id: &Id,
-    pd: Option<Handle<ibv_pd>>,
-    completions: &Completions,
-    cap: ibv_qp_cap,
-) -> Result<u32> {
-    let (cq, qp_type) = (completions.cq().as_ptr(), id.public.qp_type().get());
-    let create = |cap| {
-        let attr = Exposed::new(ibv_qp_init_attr {
-            send_cq: cq,
-            recv_cq: cq,
-            cap,
-            qp_type,
-            ..FromZeros::new_zeroed()
-        });
-        id.create_qp(pd, &attr).map(|()| attr.get().cap.max_inline_data)
-    };
-    let cap = ibv_qp_cap { max_send_sge: 1, max_recv_sge: 1, ..cap };
-    // Devices do not publish their inline limit, and we can do without.
-    match create(cap) {
-        Err(Errno::EINVAL) if cap.max_inline_data > 0 => {
-            create(ibv_qp_cap { max_inline_data: 0, ..cap })
-        }
-        result => result,
-    }
-}
-
-/// As [`Region::new`], with a shortage explained.
-pub fn create_region(
-    id: &Id,
-    pd: Handle<ibv_pd>,
-    length: usize,
-    peer_writes: bool,
-) -> Result<Region> {
-    Region::new(pd, length, peer_writes).map_err(|error| match error {
-        // The kernel says EPERM when the limit is zero.
-        Errno::ENOMEM | Errno::EPERM => {
-            explain::out_of_memory(format_args!("{id}: cannot register a socket buffer"), length);
-            Errno::ENOMEM
-        }
-        _ => error,
-    })
-}
-
 impl Link {
-    pub fn new(id: Tentative, sizes: Sizes) -> Result<Self> {
+    /// It makes several control verbs, as does dropping it.
+    pub fn new(id: &Shared<Id>, sizes: Sizes) -> Result<Self> {
         let device = id.device().ok_or(Errno::ENODEV)?;
         let is_iwarp = device.transport() == IBV_TRANSPORT_IWARP;
         let deepest = device.limits.max_qp_wr.min(device.limits.max_cqe / 2).cast_unsigned();
@@ -119,44 +83,59 @@ impl Link {
         let table_size =
             OFFER_SLOTS as usize * OFFER_SIZE + usize::from(sizes.iomap_slots) * IOMAP_SIZE;
 
-        let pd = device.context().alloc_pd()?;
-        let inbound = create_region(&id, pd.handle(), table_at + table_size, true)?;
-        let mut link = Self {
-            outbound: create_region(&id, pd.handle(), slots_at + slots_size, false)?,
-            completions: Completions::new(device.context(), sends + receives)?,
-            hello: Hello {
-                big_endian: cfg!(target_endian = "big"),
-                credits: sizes.receive_queue.min(receives) as u16,
-                iomap_slots: sizes.iomap_slots,
-                table: inbound.remote(table_at, OFFER_SLOTS),
-                first_offer: inbound.remote(0, sizes.receive_bytes),
-            },
-            id,
-            inbound,
-            pd,
-            send_ring: sizes.send_bytes,
-            work_limit,
-            is_iwarp,
-            notes_at,
-            slots_at,
-            next_note: 0,
-            inline_limit: 0,
-        };
+        let remote_access =
+            IBV_ACCESS_REMOTE_WRITE | if is_iwarp { IBV_ACCESS_REMOTE_READ } else { 0 };
         let cap = ibv_qp_cap {
             max_send_wr: sends,
             max_recv_wr: receives,
             max_inline_data: sizes.inline,
             ..FromZeros::new_zeroed()
         };
-        link.inline_limit = create_qp(&link.id, Some(link.pd.handle()), &link.completions, cap)?;
+
+        let domain =
+            Shared::new(Domain { pd: device.context().alloc_pd()?, _device: device.clone() })?;
+        let pd = domain.pd.handle();
+        let inbound = create_region(id, pd, table_at + table_size + 1, remote_access)?;
+        let outbound = create_region(id, pd, slots_at + slots_size, 0)?;
+        let completions = Completions::new(device.context(), sends + receives)?;
+        let link = Self {
+            qp: Qp::new(id, Some(pd), &completions, cap)?,
+            hello: Hello {
+                big_endian: cfg!(target_endian = "big"),
+                credits: sizes.receive_queue.min(receives - SPARE_RECEIVES.min(receives / 2))
+                    as u16,
+                iomap_slots: sizes.iomap_slots,
+                answers_reads: is_iwarp,
+                table: inbound.remote(table_at, OFFER_SLOTS),
+                first_offer: inbound.remote(0, sizes.receive_bytes),
+            },
+            completions,
+            outbound,
+            inbound,
+            domain,
+            send_ring: sizes.send_bytes,
+            work_limit,
+            is_iwarp,
+            is_software: device.is_software(),
+            notes_at,
+            slots_at,
+            next_note: 0,
+        };
         link.post_receives(0..receives.into())?;
         Ok(link)
     }
 
+    /// Has the reactor tell `socket` of the next completion.
+    pub fn watch(&mut self, socket: &Socket) -> Result<()> {
+        socket.service.watch(self.completions.fd(), socket.token, 0)?;
+        self.completions.arm()
+    }
+
     pub fn conn_param(&self, is_client: bool) -> rdma_conn_param {
-        // Some iWARP devices open a connection with a read; a server takes what it is asked for.
+        // On iWARP either end probes with a read, and some devices open a connection with one.
+        // A server takes what it is asked for.
         let (initiator_depth, responder_resources) = if is_client {
-            (self.is_iwarp.into(), 0)
+            (self.is_iwarp.into(), self.is_iwarp.into())
         } else {
             (RDMA_MAX_INIT_DEPTH, RDMA_MAX_RESP_RES)
         };
@@ -170,17 +149,13 @@ impl Link {
         }
     }
 
-    fn qp(&self) -> Result<Handle<ibv_qp>> {
-        self.id.public.qp().get().ok_or(Errno::ENOTCONN)
-    }
-
     fn slot_at(&self, slot: u64) -> usize {
         self.slots_at + slot as usize * WORD
     }
 
     pub fn post_receives(&self, slots: impl Iterator<Item = u64>) -> Result<()> {
         let buffer = |slot| self.is_iwarp.then(|| self.outbound.local(self.slot_at(slot), WORD));
-        self.qp()?.post_receives(slots.map(|slot| (RECEIVE | slot, buffer(slot))))
+        self.qp.post_receives(slots.map(|slot| (RECEIVE | slot, buffer(slot))))
     }
 
     /// `swaps` says that the peer reads memory in the other byte order.
@@ -194,37 +169,42 @@ impl Link {
         };
         let data = match &work.payload {
             Payload::None => None,
+            Payload::Read => Some(self.inbound.local(self.inbound.length() - 1, 1)),
             Payload::Ring(span) => Some(self.outbound.local(span.offset, span.length)),
             Payload::Offer(offer) => noted(note, offer.as_bytes()),
             Payload::Iomap(map) => noted(note, map.as_bytes()),
         };
 
         let id = work.receipt.map(|it| u64::from(it.works) << 32 | u64::from(it.ring_bytes));
-        let (qp, word) = (self.qp()?, work.message.map(|it| it.encode()));
+        if work.payload == Payload::Read {
+            return self.qp.post(id, [Request { data, to: Destination::Read(work.target) }]);
+        }
+        let word = work.message.map(|it| it.encode());
         let Some(word) = word.filter(|_| self.is_iwarp) else {
-            return qp.post(
-                id,
-                self.inline_limit,
-                [Request { data, to: Destination::Memory(work.target, word) }],
-            );
+            return self
+                .qp
+                .post(id, [Request { data, to: Destination::Memory(work.target, word) }]);
         };
         let word = if swaps { word.swap_bytes() } else { word };
         let message =
             Request { data: noted(note + IOMAP_SIZE, word.as_bytes()), to: Destination::Queue };
         match data {
-            Some(_) => qp.post(
-                id,
-                self.inline_limit,
-                [Request { data, to: Destination::Memory(work.target, None) }, message],
-            ),
-            None => qp.post(id, self.inline_limit, [message]),
+            Some(_) => self
+                .qp
+                .post(id, [Request { data, to: Destination::Memory(work.target, None) }, message]),
+            None => self.qp.post(id, [message]),
         }
+    }
+
+    /// A failed completion has no opcode, so this goes by the id.
+    pub fn is_receive(completion: &ibv_wc) -> bool {
+        completion.wr_id & RECEIVE != 0
     }
 
     /// What a successful completion means.
     pub fn interpret(&self, completion: &ibv_wc) -> Completed {
         let slot = completion.wr_id & !RECEIVE;
-        if completion.wr_id & RECEIVE == 0 {
+        if !Self::is_receive(completion) {
             Completed::Work(Receipt {
                 works: (completion.wr_id >> 32) as u32,
                 ring_bytes: completion.wr_id as u32,

@@ -1,4 +1,4 @@
-//! The server's side of the handshake, and the queue that `raccept` takes from.
+//! A listener: its port, the requests that wait for room, and `raccept`.
 //!
 //! A request beyond the backlog is left unanswered until there is room, as TCP leaves a SYN.
 
@@ -7,71 +7,94 @@ use std::ffi::c_int;
 use std::os::fd::RawFd;
 use std::time::{Duration, Instant};
 
-use super::Connection;
+use super::answer::{Origin, Request, drop_silent};
+use super::backlog::{Backlog, Room};
 use super::connect::IP_HEADER;
-use super::link::Link;
 use crate::abi::address::AF_IB;
 use crate::abi::cma::*;
 use crate::abi::{Errno, Result};
-use crate::cm::connection::Offer;
-use crate::cm::id::Tentative;
+use crate::cm::event::Event;
 use crate::proto::address::Address;
 use crate::proto::stream::wire::Hello;
 use crate::rsocket::options::Options;
 use crate::rsocket::readiness::{CHANGE, IN};
-use crate::rsocket::service::Token;
+use crate::rsocket::service::{Lane, Service, SocketId};
 use crate::rsocket::socket::{Locked, Role, Socket};
 use crate::rsocket::wait::{Side, Wait};
 use crate::sys::heap::{self, Shared};
 use crate::sys::log::{info, warning};
+use crate::sys::sync::Mutex;
 
 /// The kernel's default for `somaxconn`.
 const MAX_BACKLOG: usize = 4096;
-/// Unanswered requests. Each costs an id and no more.
-const MAX_WAITING: usize = 4096;
-/// A client that has not confirmed by then stops counting against the backlog.
-const SILENT_AFTER: Duration = Duration::from_secs(1);
-/// Of those, the oldest is dropped when there are more. The kernel drops each in about a minute.
-const MAX_SILENT: usize = 64;
+/// Unanswered requests: enough for the largest backlog. Each costs an id and no more.
+const MAX_WAITING: usize = MAX_BACKLOG + 1;
 const RELISTEN_EVERY: Duration = Duration::from_secs(1);
 
 pub struct Listener {
     /// None while its address has no device.
-    pub id: Option<Tentative>,
-    has_left_port: bool,
-    /// The backlog and one more, as in TCP.
-    capacity: usize,
-    waiting: VecDeque<(Tentative, Hello)>,
-    /// With the time at which each was answered.
-    unconfirmed: VecDeque<(Shared<Socket>, Instant)>,
-    ready: VecDeque<Shared<Socket>>,
+    pub id: Option<SocketId>,
+    /// Set when it will get no more requests: what an accept says once it has had them all.
+    end: Option<Errno>,
+    waiting: VecDeque<Request>,
+    /// Which end of `waiting` was last served.
+    served_newest: bool,
+    backlog: Shared<Mutex<Backlog>>,
+    service: &'static Service,
 }
 
 impl Listener {
     /// Whether an accept would return at once.
     pub fn is_ready(&self) -> bool {
-        !self.ready.is_empty() || self.is_spent()
+        self.backlog.lock().first_ready().is_some() || self.error().is_some()
     }
 
-    fn is_spent(&self) -> bool {
-        self.has_left_port && self.unconfirmed.is_empty()
+    fn error(&self) -> Option<Errno> {
+        let backlog = self.backlog.lock();
+        // A lost channel finishes no handshake.
+        let is_waiting = self.end != Some(Errno::EACCES) && backlog.has_handshakes();
+        self.end.filter(|_| !is_waiting && backlog.first_ready().is_none())
     }
 
     fn is_deaf(&self) -> bool {
-        self.id.is_none() && !self.has_left_port
+        self.id.is_none() && self.end.is_none()
     }
-}
 
-impl Drop for Listener {
-    fn drop(&mut self) {
-        self.id = None;
-        for socket in self.ready.iter().chain(self.unconfirmed.iter().map(|(socket, _)| socket)) {
-            socket.lock().start_closing(true);
+    /// The requests that wait unanswered are rejected.
+    fn stop(&mut self, error: Errno) -> Option<SocketId> {
+        self.end = Some(error);
+        if !self.waiting.is_empty() {
+            self.service.retire(std::mem::take(&mut self.waiting));
+        }
+        self.id.take()
+    }
+
+    /// Behind silent clients there may be thousands more, so then the newest has every other turn.
+    fn next_request(&mut self, has_silent: bool) -> Option<Request> {
+        self.served_newest = has_silent && !self.served_newest;
+        if self.served_newest { self.waiting.pop_back() } else { self.waiting.pop_front() }
+    }
+
+    /// Resets the clients that were not accepted.
+    pub fn turn_away_clients(&self) {
+        let backlog = std::mem::take(&mut *self.backlog.lock());
+        for (token, is_confirmed) in backlog.into_requests() {
+            match self.service.find(token) {
+                Some(socket) if is_confirmed => socket.lock().start_closing(true),
+                Some(socket) => socket.lock().finish(),
+                None => {}
+            }
         }
     }
 }
 
 impl Socket {
+    pub fn listen(&self, backlog: c_int) -> Result<()> {
+        let capacity =
+            usize::try_from(backlog).map_or(MAX_BACKLOG, |backlog| backlog.min(MAX_BACKLOG)) + 1;
+        self.service.retrying(|| self.service.command(|| self.lock().listen(capacity)))
+    }
+
     /// Returns the new descriptor and its peer. A cancellation point.
     pub fn accept(&self) -> Result<(RawFd, Address)> {
         if !self.is_stream {
@@ -79,71 +102,107 @@ impl Socket {
         }
         let mut wait = Wait::new(Side::Receive, 0);
         loop {
-            let mut locked = self.lock();
-            locked.ensure_open()?;
-            let state = &mut *locked;
-            let Role::Listening(listener) = &mut state.role else { return Err(Errno::EINVAL) };
-            let Some(socket) = listener.ready.front() else {
-                if listener.is_spent() {
-                    return Err(Errno::EINVAL);
-                }
+            match self.service.retrying(|| self.lock().accept()) {
+                Err(Errno::EAGAIN) => {}
+                result => return result,
+            }
+            let locked = self.lock();
+            if matches!(&locked.role, Role::Listening(listener) if !listener.is_ready()) {
                 wait.sleep(locked)?;
-                continue;
-            };
-            // Without a free descriptor, the connection stays in the queue.
-            let settings = heap::collect(state.settings.iter().copied())?;
-            let fd = Self::give_descriptor(socket)?;
-            let peer = {
-                let mut accepted = socket.lock();
-                accepted.options = Options { sizes: accepted.options.sizes, ..state.options };
-                accepted.settings = settings;
-                accepted.schedule_keep_alive();
-                accepted.cm_id().and_then(|id| id.destination())
-            };
-            listener.ready.pop_front();
-            locked.tend_listener();
-            return Ok((fd, peer.unwrap_or(Address::any(self.family)).seen_from(self.family)));
+            }
         }
+    }
+
+    /// Gives up the port, but finishes the handshakes that are under way.
+    pub(in crate::rsocket) fn leave_port(&self) -> Result<()> {
+        let port = self.lock().listener().ok_or(Errno::EINVAL)?.stop(Errno::EINVAL);
+        self.release_port(port);
+        Ok(())
+    }
+
+    pub(in crate::rsocket) fn on_request(&self, id: SocketId, private_data: &[u8]) {
+        let skipped = if self.family == AF_IB { IP_HEADER } else { 0 };
+        let rejected = match Hello::parse(private_data.get(skipped..).unwrap_or_default()) {
+            Ok(hello) => self.lock().queue_request(Request { id, hello }),
+            Err(violation) => {
+                warning!("{}: a request was rejected: {}", *id, violation.0);
+                Some(id)
+            }
+        };
+        if let Some(id) = rejected {
+            self.service.retire(id);
+        }
+    }
+
+    /// The id is bound to a device, and the address may have moved to another.
+    pub(in crate::rsocket) fn on_listener_event(&self, event: &Event) {
+        if matches!(event.kind, RDMA_CM_EVENT_ADDR_CHANGE | RDMA_CM_EVENT_DEVICE_REMOVAL) {
+            let id = self.lock().listener().and_then(|it| it.id.take_if(|id| id.is(&event.id)));
+            drop(id);
+        }
+    }
+
+    /// For a worker. Listens again if it has to, and answers the requests that there is room for.
+    pub(in crate::rsocket) fn tend_listener(&self) {
+        let mut locked = self.lock();
+        let (options, local) = (locked.options, locked.local);
+        if locked.listener().is_some_and(|listener| listener.is_deaf()) {
+            drop(locked);
+            let id = self.new_id(&options, local.as_ref()).and_then(|id| id.listen(0).map(|()| id));
+            locked = self.lock();
+            match (locked.listener().filter(|listener| listener.is_deaf()), id) {
+                (Some(listener), Ok(id)) => {
+                    info!("{}: followed its address", *id);
+                    listener.id = Some(id);
+                }
+                (None, Ok(id)) => self.service.retire(id),
+                (_, Err(_)) => {}
+            }
+        }
+        locked.answer_requests();
     }
 }
 
 impl Locked<'_> {
-    pub fn listen(&mut self, backlog: c_int) -> Result<()> {
-        let capacity =
-            usize::try_from(backlog).map_or(MAX_BACKLOG, |backlog| backlog.min(MAX_BACKLOG)) + 1;
+    pub(super) fn listener(&mut self) -> Option<&mut Listener> {
+        if let Role::Listening(listener) = &mut self.role { Some(listener) } else { None }
+    }
+
+    fn listen(&mut self, capacity: usize) -> Result<()> {
         let is_fresh = !self.connect_unreported;
         match &mut self.role {
             Role::Datagram(_) => return Err(Errno::EOPNOTSUPP),
-            Role::Listening(listener) => listener.capacity = capacity,
-            Role::Unconnected(_) if is_fresh => {
-                if self.local.is_none() {
-                    self.bind_stream(&Address::any(self.socket.family))?;
-                }
-                let id = self.take_id()?;
-                let retry =
-                    |error| if self.release_shared_port() { id.listen(0) } else { Err(error) };
-                if let Err(error) = id.listen(0).or_else(retry) {
-                    self.role = Role::Unconnected(Some(id));
-                    // The address was there for the bind, so it is the port that clashes.
-                    return Err(if error == Errno::EADDRNOTAVAIL {
-                        Errno::EADDRINUSE
-                    } else {
-                        error
-                    });
-                }
-                let (waiting, unconfirmed, ready) = Default::default();
-                self.role = Role::Listening(Listener {
-                    id: Some(id),
-                    has_left_port: false,
-                    capacity,
-                    waiting,
-                    unconfirmed,
-                    ready,
-                });
-            }
+            Role::Listening(_) => {}
+            Role::Unconnected(_) if is_fresh => self.start_listening()?,
             _ => return Err(Errno::EINVAL),
         }
-        self.tend_listener();
+        if let Some(listener) = self.listener() {
+            listener.backlog.lock().capacity = capacity;
+        }
+        self.answer_requests();
+        Ok(())
+    }
+
+    fn start_listening(&mut self) -> Result<()> {
+        if self.local.is_none() {
+            self.bind_stream(&Address::any(self.socket.family))?;
+        }
+        let backlog = Shared::new(Mutex::default())?;
+        let id = self.take_id()?;
+        let retry = |error| if self.release_shared_port() { id.listen(0) } else { Err(error) };
+        if let Err(error) = id.listen(0).or_else(retry) {
+            self.role = Role::Unconnected(Some(id));
+            // The address was there for the bind, so it is the port that clashes.
+            return Err(if error == Errno::EADDRNOTAVAIL { Errno::EADDRINUSE } else { error });
+        }
+        self.role = Role::Listening(Listener {
+            id: Some(id),
+            end: None,
+            waiting: VecDeque::new(),
+            served_newest: false,
+            backlog,
+            service: self.socket.service,
+        });
         Ok(())
     }
 
@@ -168,119 +227,111 @@ impl Locked<'_> {
         released.count() > 0
     }
 
-    /// The requests that wait unanswered are rejected.
-    pub(in crate::rsocket) fn leave_port(&mut self) -> Result<()> {
-        let Role::Listening(listener) = &mut self.role else { return Err(Errno::EINVAL) };
-        (listener.id, listener.has_left_port) = (None, true);
-        listener.waiting.clear();
-        Ok(())
-    }
-
     pub(super) fn stop_listening(&mut self) {
-        self.role = Role::Unconnected(None);
+        self.retire_role(Role::Unconnected(None));
         self.set_timer(None);
         self.news |= CHANGE;
     }
 
-    /// Dropping `request` rejects it.
-    pub(in crate::rsocket) fn on_request(&mut self, request: Tentative, private_data: &[u8]) {
-        let skipped = if self.socket.family == AF_IB { IP_HEADER } else { 0 };
-        let Role::Listening(listener) = &mut self.role else { return };
-        match Hello::parse(private_data.get(skipped..).unwrap_or_default()) {
-            _ if listener.has_left_port => {}
-            Err(violation) => warning!("{}: a request was rejected: {}", *request, violation.0),
-            Ok(_)
-                if listener.waiting.len() >= MAX_WAITING
-                    || listener.waiting.try_reserve(1).is_err() =>
-            {
-                warning!(
-                    "{}: a request was rejected: {} more wait beyond the backlog; accept sooner",
-                    *request,
-                    listener.waiting.len()
-                );
-            }
-            Ok(hello) => listener.waiting.push_back((request, hello)),
-        }
-        self.tend_listener();
+    /// EAGAIN if no client is ready.
+    fn accept(&mut self) -> Result<(RawFd, Address)> {
+        self.ensure_open()?;
+        let (family, state) = (self.socket.family, &mut **self);
+        let Role::Listening(listener) = &state.role else { return Err(Errno::EINVAL) };
+        let first = listener.backlog.lock().first_ready();
+        let Some(socket) = first.and_then(|token| listener.service.find(token)) else {
+            return Err(listener.error().unwrap_or(Errno::EAGAIN));
+        };
+        // Without a free descriptor, the connection stays in the queue.
+        let settings = heap::collect(state.settings.iter().copied())?;
+        let fd = Socket::give_descriptor(&socket).inspect_err(|_| {
+            drop_silent(listener.service, &listener.backlog);
+        })?;
+        let peer = {
+            let mut accepted = socket.lock();
+            accepted.options = Options { sizes: accepted.options.sizes, ..state.options };
+            accepted.settings = settings;
+            accepted.restart_liveness();
+            accepted.cm_id().and_then(|id| id.destination())
+        };
+        listener.backlog.lock().accept();
+        self.answer_requests();
+        Ok((fd, peer.unwrap_or(Address::any(family)).seen_from(family)))
     }
 
-    /// The client of `token` has confirmed, or has gone.
-    pub(in crate::rsocket) fn on_handshake_end(&mut self, token: Token) {
-        let Role::Listening(listener) = &mut self.role else { return };
-        let at = listener.unconfirmed.iter().position(|(socket, _)| socket.token == token);
-        if let Some((socket, _)) = at.and_then(|at| listener.unconfirmed.remove(at))
-            && matches!(socket.lock().role, Role::Connected(_))
+    /// Returns the id of a request that is to be rejected.
+    fn queue_request(&mut self, request: Request) -> Option<SocketId> {
+        let Some(listener) = self.listener().filter(|listener| listener.end.is_none()) else {
+            return Some(request.id);
+        };
+        let mut rejected = None;
+        // Those that have queued behind silent clients must not keep a newcomer out.
+        if listener.waiting.len() >= MAX_WAITING
+            && listener.backlog.lock().silent(Instant::now()) > 0
         {
-            listener.ready.push_back(socket);
+            rejected = listener.waiting.pop_front();
+        }
+        if listener.waiting.len() < MAX_WAITING && listener.waiting.try_reserve(1).is_ok() {
+            listener.waiting.push_back(request);
+        } else {
+            rejected = Some(request);
+        }
+        rejected.map(|request| request.id).inspect(|id| {
+            let count = listener.waiting.len();
+            warning!("{}: a request was rejected: {count} more wait for room; accept sooner", **id);
+        })
+    }
+
+    /// Also sets the timer, if time alone can change what the listener does.
+    fn answer_requests(&mut self) {
+        let (socket, options, now) = (self.socket, self.options, Instant::now());
+        let Some(listener) = self.listener() else { return };
+        if listener.id.as_ref().is_some_and(SocketId::is_lost) {
+            socket.service.retire(listener.stop(Errno::EACCES));
+        }
+        let mut timer = listener.is_deaf().then(|| now + RELISTEN_EVERY);
+        while !listener.waiting.is_empty() {
+            let backlog = listener.backlog.lock();
+            let (room, has_silent) = (backlog.room(now), backlog.silent(now) > 0);
+            drop(backlog);
+            match room {
+                Room::Free => {
+                    let Some(request) = listener.next_request(has_silent) else { break };
+                    if let Err(error) = start_answering(socket, listener, request, options) {
+                        warning!("a request could not be accepted: {error}");
+                    }
+                }
+                Room::HeldBySilent => _ = drop_silent(socket.service, &listener.backlog),
+                Room::None(time) => {
+                    timer = timer.into_iter().chain(time).min();
+                    break;
+                }
+            }
+        }
+        if listener.backlog.lock().take_news() {
             self.news |= IN;
         }
-        self.tend_listener();
-    }
-
-    /// The id is bound to a device, and the address may have moved to another.
-    pub(in crate::rsocket) fn on_listener_event(&mut self, event: rdma_cm_event_type) {
-        if let (
-            Role::Listening(listener),
-            RDMA_CM_EVENT_ADDR_CHANGE | RDMA_CM_EVENT_DEVICE_REMOVAL,
-        ) = (&mut self.role, event)
-        {
-            listener.id = None;
-            self.tend_listener();
-        }
-    }
-
-    /// Listens again if it has to, answers the requests that there is room for, and sets the
-    /// timer if time alone can change either.
-    pub(in crate::rsocket) fn tend_listener(&mut self) {
-        let is_deaf = matches!(&self.role, Role::Listening(listener) if listener.is_deaf());
-        let new_id = is_deaf
-            .then(|| self.new_id(self.local.as_ref()).and_then(|id| id.listen(0).map(|()| id)));
-        let (socket, options, now) = (self.socket, self.options, Instant::now());
-        let Role::Listening(listener) = &mut self.role else { return };
-        if let Some(Ok(id)) = new_id {
-            info!("{}: followed its address", *id);
-            listener.id = Some(id);
-        }
-
-        let mut silent =
-            listener.unconfirmed.partition_point(|(_, since)| now - *since >= SILENT_AFTER);
-        for (dropped, _) in listener.unconfirmed.drain(..silent.saturating_sub(MAX_SILENT)) {
-            dropped.lock().start_closing(true);
-            silent -= 1;
-        }
-        while listener.ready.len() + listener.unconfirmed.len() - silent < listener.capacity {
-            let Some((request, hello)) = listener.waiting.pop_front() else { break };
-            let mut answer = |request, hello| {
-                listener.unconfirmed.try_reserve(1)?;
-                listener.ready.try_reserve(listener.unconfirmed.len() + 1)?;
-                let accepted =
-                    Socket::new(socket.service, socket.family, Role::Unconnected(None), options)?;
-                accepted.lock().answer(request, hello, socket.token)?;
-                listener.unconfirmed.push_back((accepted, now));
-                Ok(())
-            };
-            answer(request, hello).unwrap_or_else(|error: Errno| {
-                warning!("a request could not be accepted: {error}")
-            });
-        }
-
-        let next_silent = listener.unconfirmed.get(silent).filter(|_| !listener.waiting.is_empty());
-        let retry = listener.is_deaf().then(|| now + RELISTEN_EVERY);
-        let timer = next_silent.map(|(_, since)| *since + SILENT_AFTER).or(retry);
         self.set_timer(timer);
     }
+}
 
-    /// Makes this new socket the server's end of `request`.
-    fn answer(&mut self, request: Tentative, peer: Hello, listener: Token) -> Result<()> {
-        self.socket.token.claim(&request);
-        self.local = request.source();
-        let answered = Link::new(request, self.options.sizes).and_then(|link| {
-            link.id.accept(Some(&Offer {
-                param: link.conn_param(false),
-                private_data: &link.hello.encode(),
-            }))?;
-            self.become_connected(Connection::new(link, peer, Some(listener)))
-        });
-        answered.inspect_err(|_| self.finish())
-    }
+fn start_answering(
+    socket: &Socket,
+    listener: &Listener,
+    request: Request,
+    options: Options,
+) -> Result<()> {
+    let origin = Origin { listener: socket.token, backlog: listener.backlog.clone() };
+    // Until it is accepted, only the sizes matter.
+    let options = Options { sizes: options.sizes, ..Options::default() };
+    let new =
+        Socket::new(socket.service, socket.family, Role::Unconnected(None), options, Some(origin))?;
+    let mut locked = new.lock();
+    new.token.claim(&request.id);
+    locked.local = request.id.source();
+    locked.role = Role::Answering(request);
+    let begun = listener.backlog.lock().begin(new.token);
+    begun.inspect_err(|_| locked.finish())?;
+    socket.service.schedule(new.token, Lane::Setup);
+    Ok(())
 }

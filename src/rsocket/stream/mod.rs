@@ -1,52 +1,87 @@
 //! Stream sockets.
 
+mod answer;
+mod backlog;
 mod close;
 mod connect;
 mod connection;
 mod heat;
+mod host;
 mod iomap;
 mod keep_alive;
 mod link;
 mod listener;
+mod supervision;
 mod transfer;
 
+pub(super) use answer::{Origin, Request};
 pub(super) use connect::Attempt;
 pub(super) use connection::Connection;
+pub(super) use host::Hosts;
 pub(super) use keep_alive::KeepAlive;
-pub(super) use link::{create_qp, create_region};
 pub(super) use listener::Listener;
 
 use std::ffi::c_int;
 
-use super::socket::{Locked, Role};
+use super::options::Options;
+use super::service::SocketId;
+use super::socket::{Locked, Role, Socket};
 use crate::abi::cma::*;
 use crate::abi::{Errno, Result};
-use crate::cm::id::{Id, Tentative};
+use crate::cm::id::Id;
 use crate::proto::address::Address;
 
 pub(super) fn set_tos(id: &Id, tos: u8) -> Result<()> {
     id.set_option(RDMA_OPTION_ID, RDMA_OPTION_ID_TOS, &[tos])
 }
 
-impl Locked<'_> {
-    /// An id with the socket's options, bound to `address` if there is one.
-    fn new_id(&self, address: Option<&Address>) -> Result<Tentative> {
-        let (id, options) =
-            (self.socket.service.create_id(self.socket.token, RDMA_PS_TCP)?, self.options);
+impl Socket {
+    /// An id with these options, bound to `address` if there is one.
+    fn new_id(&self, options: &Options, address: Option<&Address>) -> Result<SocketId> {
+        let id = self.service.create_id(self.token, RDMA_PS_TCP)?;
         let set =
             |name, on: bool| id.set_option(RDMA_OPTION_ID, name, &c_int::from(on).to_ne_bytes());
-        options
-            .reuse_address
-            .then_some(true)
-            .map_or(Ok(()), |on| set(RDMA_OPTION_ID_REUSEADDR, on))?;
-        options.v6_only.map_or(Ok(()), |on| set(RDMA_OPTION_ID_AFONLY, on))?;
-        options.tos.map_or(Ok(()), |tos| set_tos(&id, tos))?;
-        address.map_or(Ok(()), |address| id.bind(address))?;
+        if options.reuse_address {
+            set(RDMA_OPTION_ID_REUSEADDR, true)?;
+        }
+        if let Some(on) = options.v6_only {
+            set(RDMA_OPTION_ID_AFONLY, on)?;
+        }
+        if let Some(tos) = options.tos {
+            set_tos(&id, tos)?;
+        }
+        if let Some(address) = address {
+            id.bind(address)?;
+        }
         Ok(id)
     }
 
+    /// Destroys an id at once, so that any process can bind its port next. Hold no lock.
+    pub(super) fn release_port(&self, id: Option<SocketId>) {
+        if let Some(id) = id {
+            let _ = self.service.command(|| {
+                drop(id);
+                Ok(())
+            });
+        }
+    }
+}
+
+impl Locked<'_> {
+    fn new_id(&self, address: Option<&Address>) -> Result<SocketId> {
+        self.socket.new_id(&self.options, address)
+    }
+
+    /// Takes the id of a socket that is only bound, or listens.
+    pub(super) fn take_port(&mut self) -> Option<SocketId> {
+        match &mut self.role {
+            Role::Unconnected(id) | Role::Listening(Listener { id, .. }) => id.take(),
+            _ => None,
+        }
+    }
+
     /// Takes the id of an unconnected socket. After a failed connect it needs a new one.
-    fn take_id(&mut self) -> Result<Tentative> {
+    fn take_id(&mut self) -> Result<SocketId> {
         let Role::Unconnected(id) = &mut self.role else { return Err(Errno::EINVAL) };
         id.take().map_or_else(|| self.new_id(self.local.as_ref()), Ok)
     }
@@ -70,15 +105,20 @@ impl Locked<'_> {
         Ok(())
     }
 
-    pub(super) fn shutdown_stream(&mut self, read: bool, write: bool) -> Result<()> {
+    /// Returns the id of a listener that has stopped.
+    pub(super) fn shutdown_stream(&mut self, read: bool, write: bool) -> Result<Option<SocketId>> {
         match &mut self.role {
-            Role::Connected(connection) => return connection.shutdown(read, write),
-            Role::Listening(_) if read => self.stop_listening(),
+            Role::Connected(connection) => connection.shutdown(read, write)?,
+            Role::Listening(listener) if read => {
+                let port = listener.id.take();
+                self.stop_listening();
+                return Ok(port);
+            }
             Role::Listening(_) => {}
             Role::Connecting(_) => self.fail_connect(Errno::ECONNRESET),
             _ => return Err(Errno::ENOTCONN),
         }
-        Ok(())
+        Ok(None)
     }
 
     /// The nearest of TCP's states, for `TCP_INFO`.

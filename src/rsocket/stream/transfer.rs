@@ -4,6 +4,7 @@ use std::ffi::c_int;
 
 use super::Connection;
 use crate::abi::{Errno, Result};
+use crate::rsocket::exit;
 use crate::rsocket::socket::{Locked, Role, Socket};
 use crate::rsocket::wait::{Side, Wait};
 use crate::sys::buffers::Cursor;
@@ -26,10 +27,14 @@ impl Socket {
             let mut locked = self.lock();
             let low_water = locked.options.receive_low_water;
             let turn = locked.ensure_open().and_then(|()| match &mut locked.role {
+                Role::Connected(connection) if connection.is_exiting() => {
+                    if exit::is_this_thread() { Err(Errno::EBADF) } else { Ok(false) }
+                }
                 Role::Connected(connection) => {
                     connection.heat.is_used = true;
                     let turn = step(connection, low_water, &mut count);
                     if connection.awaits_tick() {
+                        connection.heat.has_merged = true;
                         self.service.hurry();
                     }
                     turn
@@ -104,7 +109,7 @@ impl Connection {
             }
             let span = self.machine.accept(data.remaining().min(PIECE));
             *count += self.link.outbound.copy_in(span.offset, span.length, data);
-            if span.length == 0 || data.remaining() == 0 {
+            if span.length == 0 || data.remaining() == 0 || self.is_exiting() {
                 self.pump(span.length == 0);
                 return Ok(data.remaining() == 0);
             }
@@ -145,10 +150,11 @@ impl Connection {
         self.pump(true);
 
         let least = if peeks { least.min(self.enough(least)) } else { least };
-        if *count == 0 {
-            // EPIPE means that the peer had ended before, and that is what a reader sees.
-            self.error.take_if(|error| *error != Errno::EPIPE).map_or(Ok(()), Err)?;
+        if *count == 0 && self.machine.unread_count() == 0 {
+            self.check_end(peeks)?;
         }
-        Ok(*count >= least || self.read_shut || self.peer_has_ended())
+        // A receive of nothing still waits for data.
+        let has_enough = *count >= least && (*count > 0 || self.machine.unread_count() > 0);
+        Ok(has_enough || self.read_shut || self.peer_has_ended())
     }
 }

@@ -86,10 +86,55 @@ bool mock_connect(struct mock *mock)
 	return accepted;
 }
 
+void mock_connect_unconfirmed(struct mock *mock)
+{
+	struct rdma_conn_param parameters = parameters_of(mock);
+	struct ibv_qp *qp = mock->id->qp;
+
+	/* The library leaves the reply to the program of an id without a QP. */
+	mock->id->qp = NULL;
+	parameters.qp_num = qp->qp_num;
+	OK(rdma_connect(mock->id, &parameters));
+
+	struct rdma_cm_event *event = cm_await(mock->id, RDMA_CM_EVENT_CONNECT_RESPONSE);
+
+	read_handshake(mock, event);
+	OK(rdma_ack_cm_event(event));
+	for (int state = IBV_QPS_INIT, mask; state <= IBV_QPS_RTS; state++) {
+		struct ibv_qp_attr attributes = { .qp_state = state };
+
+		OK(rdma_init_qp_attr(mock->id, &attributes, &mask));
+		OK(ibv_modify_qp(qp, &attributes, mask));
+	}
+	mock->id->qp = qp;
+}
+
+void mock_confirm(struct mock *mock)
+{
+	struct ibv_qp *qp = mock->id->qp;
+
+	mock->id->qp = NULL;
+	OK(rdma_establish(mock->id));
+	mock->id->qp = qp;
+}
+
 int mock_join(struct mock *mock, int listener)
 {
 	CHECK(mock_connect(mock));
 	return take(listener);
+}
+
+struct rdma_cm_id *mock_request_halfway(struct mock *lender, int listener)
+{
+	static int requests;
+	union address target = local_name(listener);
+	struct rdma_cm_id *id = cm_client(RDMA_PS_TCP, NULL, &target.any);
+	struct rdma_conn_param parameters = parameters_of(lender);
+
+	/* The kernel takes a second request from one QP for a stale one. */
+	parameters.qp_num = 0x800000 + requests++;
+	OK(rdma_connect(id, &parameters));
+	return id;
 }
 
 struct mock *mock_server(int *client)
@@ -159,6 +204,11 @@ uint32_t mock_next_message(struct mock *mock)
 		CHECK_EQ(completion.status, IBV_WC_SUCCESS);
 	} while (be32toh(completion.imm_data) >> 29 == OP_CREDITS);
 	return be32toh(completion.imm_data);
+}
+
+void mock_vanish(struct mock *mock)
+{
+	OK(ibv_modify_qp(mock->id->qp, &(struct ibv_qp_attr){ .qp_state = IBV_QPS_RESET }, IBV_QP_STATE));
 }
 
 void require_packet_counter(void)

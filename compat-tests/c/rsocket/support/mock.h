@@ -44,8 +44,17 @@ struct mock {
 struct mock *mock_client(int listener);
 /* Sends the handshake. False if it is rejected. */
 bool mock_connect(struct mock *mock);
+/* Likewise, and readies the QP, but leaves it to mock_confirm to confirm the reply. */
+void mock_connect_unconfirmed(struct mock *mock);
+void mock_confirm(struct mock *mock);
 /* Connects, and returns the accepted rsocket. */
 int mock_join(struct mock *mock, int listener);
+
+/*
+ * Sends the lender's handshake from a new id. With no QP of its own, that id confirms the reply
+ * only on rdma_establish.
+ */
+struct rdma_cm_id *mock_request_halfway(struct mock *lender, int listener);
 
 /* A mock that holds the request of a new non-blocking rsocket, `*client`. */
 struct mock *mock_server(int *client);
@@ -58,6 +67,9 @@ void mock_message(struct mock *mock, enum operation operation, uint32_t value);
 void mock_send_text(struct mock *mock, const char *text);
 /* The next message from the rsocket, other than credits. */
 uint32_t mock_next_message(struct mock *mock);
+
+/* Stops answering without a word, as a machine does that loses power. */
+void mock_vanish(struct mock *mock);
 
 /* Skips the case on a device that does not count packets. */
 void require_packet_counter(void);

@@ -1,0 +1,189 @@
+/*
+ * The same random calls on a TCP connection and on an rsocket one, with every result compared.
+ * COMPAT_SEED chooses other sequences, and COMPAT_SEQUENCES how many.
+ */
+#include <sys/ioctl.h>
+
+#include "tasks.h"
+
+enum { SEQUENCES = 60, STEPS = 14, LARGEST = 700, CLOSED = -1 };
+
+static const struct socket_calls kernel_calls = {
+#define KERNEL_CALL(name) .name = name,
+	SOCKET_CALLS(KERNEL_CALL)
+};
+
+struct connection {
+	const struct socket_calls *calls;
+	int listener, ends[2];
+};
+
+enum call { SEND, RECEIVE, PEEK, SHUTDOWN, TAKE_ERROR, PEER_NAME, CLOSE, ABORT };
+static const char *const call_names[] = { "send",     "recv",	     "peek",  "shutdown",
+					  "SO_ERROR", "getpeername", "close", "abort" };
+
+struct step {
+	enum call call;
+	int end, argument;
+};
+
+struct outcome {
+	long result;
+	int error;
+	char bytes[LARGEST];
+};
+
+/* What can be seen of both ends without changing either. */
+struct view {
+	int events[2], unread[2];
+};
+
+static char history[STEPS * 80];
+
+static struct step random_step(unsigned *seed)
+{
+	static const enum call calls[] = { SEND,    SEND,     SEND,	SEND,	  SEND,	      RECEIVE,
+					   RECEIVE, RECEIVE,  RECEIVE,	PEEK,	  SHUTDOWN,   SHUTDOWN,
+					   SHUTDOWN, TAKE_ERROR, PEER_NAME, CLOSE, ABORT };
+	struct step step = { calls[rand_r(seed) % COUNT(calls)], rand_r(seed) % 2, rand_r(seed) };
+
+	step.argument %= step.call == SHUTDOWN ? 3 : rand_r(seed) % 8 ? LARGEST : 1;
+	return step;
+}
+
+static struct outcome perform(struct connection *it, struct step step, size_t position)
+{
+	const struct socket_calls *calls = it->calls;
+	struct outcome outcome = { 0 };
+	int fd = it->ends[step.end], error = 0;
+	union address name;
+
+	switch (step.call) {
+	case SEND:
+		outcome.result = calls->send(fd, pattern(position), step.argument, MSG_NOSIGNAL);
+		break;
+	case RECEIVE:
+	case PEEK:
+		outcome.result = calls->recv(fd, outcome.bytes, step.argument,
+					     MSG_DONTWAIT | (step.call == PEEK ? MSG_PEEK : 0));
+		break;
+	case SHUTDOWN:
+		outcome.result = calls->shutdown(fd, step.argument);
+		break;
+	case TAKE_ERROR:
+		OK(calls->getsockopt(fd, SOL_SOCKET, SO_ERROR, &error, &(socklen_t){ sizeof(error) }));
+		outcome.result = error;
+		break;
+	case PEER_NAME:
+		outcome.result = calls->getpeername(fd, &name.any, &(socklen_t){ sizeof(name) });
+		break;
+	case ABORT:
+	case CLOSE:
+		OK(calls->setsockopt(fd, SOL_SOCKET, SO_LINGER, &(struct linger){ step.call == ABORT, 0 },
+				     sizeof(struct linger)));
+		outcome.result = calls->close(fd);
+		it->ends[step.end] = CLOSED;
+	}
+	outcome.error = outcome.result < 0 ? errno : 0;
+	return outcome;
+}
+
+static int events_of(const struct connection *it, int end)
+{
+	struct pollfd entry = { it->ends[end], POLL_ALL, 0 };
+
+	CHECK(it->calls->poll(&entry, 1, 0) >= 0);
+	return entry.revents;
+}
+
+/* Loopback delivers within the call. */
+static struct view view_of_tcp(const struct connection *tcp)
+{
+	struct view view = { 0 };
+
+	for (int end = 0; end < 2; end++)
+		if (tcp->ends[end] != CLOSED) {
+			view.events[end] = events_of(tcp, end);
+			OK(ioctl(tcp->ends[end], FIONREAD, &view.unread[end]));
+		}
+	return view;
+}
+
+/* A peek that found nothing would take an error, so the count is asked only where TCP has data. */
+static bool shows(const struct connection *rdma, struct view wanted)
+{
+	for (int end = 0; end < 2; end++) {
+		int fd = rdma->ends[end];
+
+		if (fd == CLOSED)
+			continue;
+		if (events_of(rdma, end) != wanted.events[end])
+			return false;
+		if (wanted.unread[end] &&
+		    rrecv(fd, NULL, STEPS * LARGEST, MSG_PEEK | MSG_TRUNC | MSG_DONTWAIT) != wanted.unread[end])
+			return false;
+	}
+	return true;
+}
+
+static void connect_ends(struct connection *it)
+{
+	union address address;
+	socklen_t size = sizeof(address);
+
+	OK(it->calls->getsockname(it->listener, &address.any, &size));
+	it->ends[0] = it->calls->socket(AF_INET, SOCK_STREAM, 0);
+	OK(it->calls->connect(it->ends[0], &address.any, size));
+	it->ends[1] = it->calls->accept(it->listener, NULL, NULL);
+	for (int end = 0; end < 2; end++)
+		OK(it->calls->setsockopt(it->ends[end], IPPROTO_TCP, TCP_NODELAY, &(int){ 1 }, sizeof(int)));
+}
+
+static void compare_step(struct connection *tcp, struct connection *rdma, struct step step, int position)
+{
+	struct outcome wanted = perform(tcp, step, position), got = perform(rdma, step, position);
+
+	sprintf(history + strlen(history), "\n  end %d: %s %d = %ld, errno %d", step.end,
+		call_names[step.call], step.argument, wanted.result, wanted.error);
+	if (got.result != wanted.result || got.error != wanted.error ||
+	    memcmp(got.bytes, wanted.bytes, LARGEST))
+		FAIL("%s\nbut the rsocket gave %ld, errno %d", history, got.result, got.error);
+
+	long give_up = now_ms() + PATIENCE_MS;
+
+	while (!shows(rdma, view_of_tcp(tcp)))
+		if (usleep(500) || now_ms() > give_up)
+			FAIL("%s\nTCP then has events %#x and %#x, and the rsockets %#x and %#x", history,
+			     events_of(tcp, 0), events_of(tcp, 1), events_of(rdma, 0), events_of(rdma, 1));
+}
+
+static unsigned number_from(const char *name, unsigned usual)
+{
+	return getenv(name) ? strtoul(getenv(name), NULL, 0) : usual;
+}
+
+CASE(random_calls_have_the_same_results)
+{
+	union address address = server_address(AF_INET);
+	struct connection tcp = { &kernel_calls, socket(AF_INET, SOCK_STREAM, 0), { 0 } };
+	struct connection rdma = { &net, open_listener(), { 0 } };
+	unsigned first = number_from("COMPAT_SEED", 1);
+
+	CHECK(!bind(tcp.listener, &address.any, size_of(address)) && !listen(tcp.listener, 1));
+	for (unsigned i = 0; i < number_from("COMPAT_SEQUENCES", SEQUENCES); i++) {
+		unsigned seed = first + i;
+
+		sprintf(history, "with seed %u:", seed);
+		connect_ends(&tcp);
+		connect_ends(&rdma);
+		for (int position = 0; position < STEPS; position++) {
+			struct step step = random_step(&seed);
+
+			if (tcp.ends[step.end] != CLOSED)
+				compare_step(&tcp, &rdma, step, position);
+		}
+		for (int end = 0; end < 2; end++)
+			if (tcp.ends[end] != CLOSED)
+				compare_step(&tcp, &rdma, (struct step){ CLOSE, end, 0 }, 0);
+	}
+}

@@ -1,0 +1,21 @@
+//! What runs when the process exits.
+
+use std::ffi::{c_int, c_void};
+
+use crate::rsocket::exit;
+use crate::sys::{cancel, thread};
+
+/// Other libraries' destructors may still send, so the streams end after all of them.
+extern "C" fn destructor() {
+    extern "C" fn last(_status: c_int, _: *mut c_void) {
+        // The inner call finds cancellation off, and so keeps it off in the waits.
+        cancel::shielded(|| cancel::shielded(exit::end_streams));
+    }
+    if exit::is_due() {
+        thread::after_destructors(last);
+    }
+}
+
+#[used]
+#[unsafe(link_section = ".fini_array")]
+static DESTRUCTOR: extern "C" fn() = destructor;
