@@ -6,7 +6,7 @@
 
 #include "tasks.h"
 
-enum { SEQUENCES = 60, STEPS = 14, LARGEST = 700, CLOSED = -1 };
+enum { SEQUENCES = 60, STEPS = 14, LARGEST = 700, CLOSED = -1, HAS_PEER = 1 << 16 };
 
 static const struct socket_calls kernel_calls = {
 #define KERNEL_CALL(name) .name = name,
@@ -18,9 +18,8 @@ struct connection {
 	int listener, ends[2];
 };
 
-enum call { SEND, RECEIVE, PEEK, SHUTDOWN, TAKE_ERROR, PEER_NAME, CLOSE, ABORT };
-static const char *const call_names[] = { "send",     "recv",	     "peek",  "shutdown",
-					  "SO_ERROR", "getpeername", "close", "abort" };
+enum call { SEND, RECEIVE, PEEK, SHUTDOWN, TAKE_ERROR, CLOSE, ABORT };
+static const char *const call_names[] = { "send", "recv", "peek", "shutdown", "SO_ERROR", "close", "abort" };
 
 struct step {
 	enum call call;
@@ -42,9 +41,8 @@ static char history[STEPS * 80];
 
 static struct step random_step(unsigned *seed)
 {
-	static const enum call calls[] = { SEND,    SEND,     SEND,	SEND,	  SEND,	      RECEIVE,
-					   RECEIVE, RECEIVE,  RECEIVE,	PEEK,	  SHUTDOWN,   SHUTDOWN,
-					   SHUTDOWN, TAKE_ERROR, PEER_NAME, CLOSE, ABORT };
+	static const enum call calls[] = { SEND, SEND, SEND, SEND, SEND, RECEIVE, RECEIVE, RECEIVE, RECEIVE,
+					   PEEK, SHUTDOWN, SHUTDOWN, SHUTDOWN, TAKE_ERROR, CLOSE, ABORT };
 	struct step step = { calls[rand_r(seed) % COUNT(calls)], rand_r(seed) % 2, rand_r(seed) };
 
 	step.argument %= step.call == SHUTDOWN ? 3 : rand_r(seed) % 8 ? LARGEST : 1;
@@ -56,7 +54,6 @@ static struct outcome perform(struct connection *it, struct step step, size_t po
 	const struct socket_calls *calls = it->calls;
 	struct outcome outcome = { 0 };
 	int fd = it->ends[step.end], error = 0;
-	union address name;
 
 	switch (step.call) {
 	case SEND:
@@ -74,9 +71,6 @@ static struct outcome perform(struct connection *it, struct step step, size_t po
 		OK(calls->getsockopt(fd, SOL_SOCKET, SO_ERROR, &error, &(socklen_t){ sizeof(error) }));
 		outcome.result = error;
 		break;
-	case PEER_NAME:
-		outcome.result = calls->getpeername(fd, &name.any, &(socklen_t){ sizeof(name) });
-		break;
 	case ABORT:
 	case CLOSE:
 		OK(calls->setsockopt(fd, SOL_SOCKET, SO_LINGER, &(struct linger){ step.call == ABORT, 0 },
@@ -88,12 +82,16 @@ static struct outcome perform(struct connection *it, struct step step, size_t po
 	return outcome;
 }
 
+/* With HAS_PEER, which shows an end that no poll event does. */
 static int events_of(const struct connection *it, int end)
 {
 	struct pollfd entry = { it->ends[end], POLL_ALL, 0 };
+	union address name;
 
 	CHECK(it->calls->poll(&entry, 1, 0) >= 0);
-	return entry.revents;
+	if (it->calls->getpeername(entry.fd, &name.any, &(socklen_t){ sizeof(name) }))
+		return entry.revents;
+	return entry.revents | HAS_PEER;
 }
 
 /* Loopback delivers within the call. */

@@ -1,10 +1,10 @@
 /* One connection cannot stall another. Slow calls are wrapped here, and wait for a bystander. */
-#include <dlfcn.h>
 #include <rdma/rdma_cma_abi.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
 
 #include "ibacm.h"
+#include "slow_verbs.h"
 #include "support/mock.h"
 
 static struct pair bystander;
@@ -40,31 +40,6 @@ static void open_bystander(void)
 	OK(repoll_ctl(bystanders_set, EPOLL_CTL_ADD, bystander.server,
 		      &(struct epoll_event){ .events = EPOLLIN }));
 }
-
-#define SLOW_VERB(type, name, parameters, ...)                                       \
-	type name parameters                                                         \
-	{                                                                            \
-		slow_call();                                                         \
-		return ((typeof(name) *)dlsym(RTLD_NEXT, #name))(__VA_ARGS__);       \
-	}
-
-#undef ibv_reg_mr
-
-SLOW_VERB(struct ibv_pd *, ibv_alloc_pd, (struct ibv_context *context), context)
-SLOW_VERB(struct ibv_mr *, ibv_reg_mr, (struct ibv_pd *pd, void *start, size_t length, int access),
-	  pd, start, length, access)
-SLOW_VERB(struct ibv_cq *, ibv_create_cq,
-	  (struct ibv_context *context, int entries, void *cookie, struct ibv_comp_channel *channel,
-	   int vector),
-	  context, entries, cookie, channel, vector)
-SLOW_VERB(struct ibv_qp *, ibv_create_qp, (struct ibv_pd *pd, struct ibv_qp_init_attr *attr), pd, attr)
-SLOW_VERB(struct ibv_ah *, ibv_create_ah, (struct ibv_pd *pd, struct ibv_ah_attr *attr), pd, attr)
-SLOW_VERB(int, ibv_modify_qp, (struct ibv_qp *qp, struct ibv_qp_attr *attr, int mask), qp, attr, mask)
-SLOW_VERB(int, ibv_destroy_ah, (struct ibv_ah *ah), ah)
-SLOW_VERB(int, ibv_destroy_qp, (struct ibv_qp *qp), qp)
-SLOW_VERB(int, ibv_destroy_cq, (struct ibv_cq *cq), cq)
-SLOW_VERB(int, ibv_dereg_mr, (struct ibv_mr *mr), mr)
-SLOW_VERB(int, ibv_dealloc_pd, (struct ibv_pd *pd), pd)
 
 #define IS_COMMAND(name, type) (length == sizeof(struct type) && *(uint32_t *)bytes == name)
 

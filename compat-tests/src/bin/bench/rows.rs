@@ -1,6 +1,8 @@
 //! The rows of the table. `docs/performance.md` says what each one measures.
 
-use crate::work::{Figure, case, cm_calls, perftest, redis, rping, rstream, with_vector_copies};
+use crate::work::{
+    Figure, case, cm_calls, perftest, redis, rping, rstream, stall, with_vector_copies,
+};
 
 #[derive(Clone, Copy)]
 pub enum Target {
@@ -76,6 +78,7 @@ fn headline() -> Vec<Row> {
         row("stream_large", "Stream of 64 KiB sends, µs each", rstream(65536, 100))
             .ratio(1.00).beside_tcp().beside_verbs("verbs_stream", 65536),
         row("stream_large_vector", "The same, when `memcpy` uses vector instructions", with_vector_copies(rstream(65536, 100))),
+        row("stall", "Worst round trip during 100 connects with 5 ms control verbs, ms", stall()),
         row("memory", "Resident memory for an idle connection, each end, kB", case("idle_memory", 0, "kb"))
             .ratio(0.60),
     ]

@@ -55,6 +55,10 @@ pub fn cm_calls(end: &str) -> Figure {
     Figure::new("", "{BENCH}/calls cm_calls", end, 1)
 }
 
+pub fn stall() -> Figure {
+    Figure::new("", "{BENCH}/stall worst_round_trip", "ms", 1)
+}
+
 pub fn rstream(size: u32, count: u32) -> Figure {
     let options = format!("-T b -S {size} -C {count} -I 1");
     let server = format!("rstream -b {{SERVER_ADDR}} {options}");
