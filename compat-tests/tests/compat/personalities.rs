@@ -1,0 +1,162 @@
+//! The socket suites and `c/drivers`, under models of real drivers. See `docs/drivers.md`.
+
+use crate::c_programs::{command, list, programs, row_for};
+use crate::runner::Case;
+use crate::suites::Suite;
+use anyhow::{Context, Result, bail, ensure};
+use compat_tests::{Command, Kind, Library, Machine, Process, build};
+use std::env;
+use std::sync::{Arc, Mutex, Weak};
+use std::time::Duration;
+
+const ROCE: &[&str] = &["mlx5", "mlx4", "bnxt_re", "irdma_roce"];
+const IWARP: &[&str] = &["cxgb4", "irdma_iwarp", "erdma"];
+/// These add only their small inline limits to the rules of mlx5.
+const SMALL_INLINE: &[&str] = &["hns", "vmw_pvrdma"];
+const DISASSOCIATING: &[&str] = &["mlx5", "irdma_roce", "irdma_iwarp"];
+
+#[derive(Clone, Copy)]
+enum Under {
+    /// Each of `ROCE` and `IWARP`.
+    Each,
+    /// `SMALL_INLINE` as well.
+    EachAndSmallInline,
+    /// One of `ROCE` and one of `IWARP`, which the case's name chooses.
+    OneOfEach,
+    Only(&'static [&'static str]),
+}
+
+const NONE: Under = Under::Only(&[]);
+
+/// The longest match decides.
+const ROWS: &[(&str, Under)] = &[
+    ("drivers", Under::EachAndSmallInline),
+    ("drivers::closing::iwarp", Under::Only(IWARP)),
+    ("drivers::disassociation", Under::Only(DISASSOCIATING)),
+    ("drivers::gids", Under::Only(ROCE)),
+    ("drivers::removal", Under::Only(DISASSOCIATING)),
+    ("drivers::removal::datagrams", Under::Only(&["mlx5", "irdma_roce"])),
+    ("drivers::tails", Under::Each),
+    ("rsocket", Under::Each),
+    ("rsocket::costs", NONE),
+    ("sockets", Under::Each),
+    ("sockets::transfer", Under::EachAndSmallInline),
+];
+
+/// These read counters of the whole machine, which a second process would raise.
+const ALONE: &[&str] = &["rsocket::datagrams::later", "rsocket::broken_peers::keepalive_probes"];
+const WRECK_NETWORK: &str = "drivers::removal";
+
+pub fn cases() -> Result<Vec<Case>> {
+    let mut cases = Vec::new();
+    // An adapter has a personality of its own.
+    if !Kind::Main.is_disposable() {
+        return Ok(cases);
+    }
+    for (directory, program) in programs()? {
+        if !ROWS.iter().any(|(name, _)| *name == directory) {
+            continue;
+        }
+        let executable = build::compiled(&format!("{directory}/{program}"));
+        for case in list(&executable)? {
+            let name = format!("{directory}::{program}::{case}");
+            let mut suite = *row_for(&name);
+            suite.wrecks_network |= name.starts_with(WRECK_NETWORK);
+            let mut command = command(&suite, &directory, &executable, &case);
+            if directory != "drivers" {
+                command = command.preload(&build::compiled("drivers/preload.so"));
+            }
+            for kind in [Kind::Main, Kind::Iwarp] {
+                if can_run(&directory, &suite, kind) {
+                    cases.extend(side_by_side(kind, &name, &suite, &command)?);
+                }
+            }
+        }
+    }
+    Ok(cases)
+}
+
+/// Most of `rsocket` needs a mock peer or a counter that only Soft-RoCE has.
+fn can_run(directory: &str, suite: &Suite, kind: Kind) -> bool {
+    match directory {
+        "drivers" => true,
+        "sockets" => !suite.machines.is_empty(),
+        _ => suite.machines.contains(&kind),
+    }
+}
+
+fn personalities(name: &str, kind: Kind) -> Result<Vec<&'static str>> {
+    let rows = ROWS.iter().filter(|(start, _)| name.starts_with(start));
+    let (_, under) = rows.max_by_key(|(start, _)| start.len()).context("no row")?;
+    let turn: usize = name.bytes().map(usize::from).sum();
+    let mut chosen = match under {
+        Under::Each => [ROCE, IWARP].concat(),
+        Under::EachAndSmallInline => [ROCE, SMALL_INLINE, IWARP].concat(),
+        Under::OneOfEach => vec![ROCE[turn % ROCE.len()], IWARP[turn % IWARP.len()]],
+        Under::Only(names) => names.to_vec(),
+    };
+    chosen.retain(|personality| IWARP.contains(personality) == (kind == Kind::Iwarp));
+    Ok(chosen)
+}
+
+/// One case under one personality.
+struct Run {
+    personality: &'static str,
+    command: Command,
+    process: Mutex<Option<Process>>,
+}
+
+/// A test for each personality. The first to be run starts them all, since a case mostly waits.
+fn side_by_side(kind: Kind, name: &str, suite: &Suite, command: &Command) -> Result<Vec<Case>> {
+    let mut command = command.clone().env("COMPAT_SOCKETS", "rsocket");
+    let delay = "COMPAT_CONTROL_DELAY_MS";
+    command.env.extend(env::var(delay).map(|value| (delay.into(), value)));
+    let runs: Vec<_> = personalities(name, kind)?
+        .into_iter()
+        .map(|personality| {
+            let command = command.clone().env("COMPAT_PERSONALITY", personality);
+            Arc::new(Run { personality, command, process: Mutex::default() })
+        })
+        .collect();
+    let is_alone = suite.wrecks_network || ALONE.iter().any(|start| name.starts_with(start));
+    // The runner drops the tests that were not asked for, and their runs with them.
+    let all: Vec<_> = runs.iter().map(Arc::downgrade).collect();
+    let limit = Duration::from_secs(suite.seconds * if is_alone { 1 } else { 2 });
+    let tests = runs.into_iter().map(|run| {
+        let group = if is_alone { vec![Arc::downgrade(&run)] } else { all.clone() };
+        let name = format!("personality::{}::{name}", run.personality);
+        let body = move |machine: &mut Machine| {
+            if run.process.lock().unwrap().is_none() {
+                run_group(machine, &group, limit)?;
+            }
+            let process = run.process.lock().unwrap().take().context("it did not run")?;
+            judge(&process, run.personality).with_context(|| process.to_string())
+        };
+        Case::new(kind, &name, body).wrecks_network(suite.wrecks_network)
+    });
+    Ok(tests.collect())
+}
+
+fn run_group(machine: &mut Machine, group: &[Weak<Run>], limit: Duration) -> Result<()> {
+    let node = machine.server();
+    let mut started = Vec::new();
+    for run in group.iter().filter_map(Weak::upgrade) {
+        started.push((node.start(Library::Preloaded.serve(run.command.clone())?)?, run));
+    }
+    for (handle, run) in started {
+        *run.process.lock().unwrap() = Some(node.wait(handle, limit)?.clone());
+    }
+    Ok(())
+}
+
+/// A case that skips itself fails here: give it a row instead.
+fn judge(process: &Process, personality: &str) -> Result<()> {
+    // The process that broke it may be a child whose death the case expects.
+    if let Some(line) = process.stderr.lines().find(|line| line.contains("model: broken rule")) {
+        bail!("{line}");
+    }
+    process.check()?;
+    let proof = format!("driver model: in effect as {personality}\n");
+    ensure!(process.stderr.contains(&proof), "the model was not in effect");
+    Ok(())
+}
