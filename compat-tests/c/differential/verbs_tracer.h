@@ -235,9 +235,11 @@ struct ibv_context *ibv_open_device(struct ibv_device *device)
 	say("ibv_open_device");
 
 	struct ibv_context *context = QUIETLY(REAL(ibv_open_device)(device));
-	struct verbs_context *extended = context ? verbs_get_ctx(context) : NULL;
 
-	CHECK(extended);
+	CHECK(context);
+
+	struct verbs_context *extended = verbs_get_ctx(context);
+
 	provider = *extended;
 	extended->query_port = provider.query_port ? query_port : NULL;
 	extended->create_qp_ex = provider.create_qp_ex ? create_qp_ex : NULL;

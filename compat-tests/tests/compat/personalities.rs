@@ -38,9 +38,36 @@ const ROWS: &[(&str, Under)] = &[
     ("drivers::removal::datagrams", Under::Only(&["mlx5", "irdma_roce"])),
     ("drivers::tails", Under::Each),
     ("rsocket", Under::Each),
+    // The model has descriptors, memory and system calls of its own.
     ("rsocket::costs", NONE),
+    ("rsocket::datagrams::the_ports_mtu", Under::OneOfEach),
+    ("rsocket::handshakes", Under::OneOfEach),
+    ("rsocket::iomaps", Under::EachAndSmallInline),
+    ("rsocket::limits", Under::OneOfEach),
+    ("rsocket::settings", Under::OneOfEach),
+    ("rsocket::settings::a_stream_needs_no_inline", Under::EachAndSmallInline),
+    ("rsocket::settings::options_read_back", Under::EachAndSmallInline),
+    ("rsocket::settings::queues_are_cut", Under::Each),
+    ("rsocket::settings::the_smallest_queues", Under::EachAndSmallInline),
     ("sockets", Under::Each),
+    ("sockets::datagrams", Under::EachAndSmallInline),
+    ("sockets::epoll_sets", Under::OneOfEach),
+    ("sockets::names", Under::OneOfEach),
+    ("sockets::options", Under::OneOfEach),
+    ("sockets::states", Under::OneOfEach),
     ("sockets::transfer", Under::EachAndSmallInline),
+];
+
+/// Whether to run on Soft-iWARP, where that differs from `suites.rs`. The first match decides.
+const ON_IWARP: &[(&str, bool)] = &[
+    ("rsocket::settings::a_stream_needs_no_inline", true),
+    ("rsocket::settings::queues_are_cut", true),
+    ("rsocket::settings::the_smallest_queues", true),
+    // iWARP has no datagram QPs.
+    ("sockets::datagrams", false),
+    // The kernel refuses an IPv4 client of an IPv6 listener, with or without a model.
+    ("sockets::names::a_dual_stack_listener_maps", false),
+    ("sockets", true),
 ];
 
 /// These read counters of the whole machine, which a second process would raise.
@@ -67,7 +94,7 @@ pub fn cases() -> Result<Vec<Case>> {
                 command = command.preload(&build::compiled("drivers/preload.so"));
             }
             for kind in [Kind::Main, Kind::Iwarp] {
-                if can_run(&directory, &suite, kind) {
+                if can_run(&name, &suite, kind) {
                     cases.extend(side_by_side(kind, &name, &suite, &command)?);
                 }
             }
@@ -76,13 +103,13 @@ pub fn cases() -> Result<Vec<Case>> {
     Ok(cases)
 }
 
-/// Most of `rsocket` needs a mock peer or a counter that only Soft-RoCE has.
-fn can_run(directory: &str, suite: &Suite, kind: Kind) -> bool {
-    match directory {
-        "drivers" => true,
-        "sockets" => !suite.machines.is_empty(),
-        _ => suite.machines.contains(&kind),
+fn can_run(name: &str, suite: &Suite, kind: Kind) -> bool {
+    if let Some((_, runs)) = ON_IWARP.iter().find(|(start, _)| name.starts_with(start))
+        && kind == Kind::Iwarp
+    {
+        return *runs && !suite.machines.is_empty();
     }
+    name.starts_with("drivers") || suite.machines.contains(&kind)
 }
 
 fn personalities(name: &str, kind: Kind) -> Result<Vec<&'static str>> {

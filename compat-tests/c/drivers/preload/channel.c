@@ -187,23 +187,42 @@ static bool awaits_completion(struct cq *cq)
 	return awaits;
 }
 
+/* NULL if it is being destroyed, which cannot finish before its event is acknowledged. */
+static struct cq *member_of(struct channel *channel, const struct ibv_cq *verbs)
+{
+	pthread_mutex_lock(&channel->lock);
+
+	struct cq *cq = channel->cqs;
+
+	while (cq && cq->verbs != verbs)
+		cq = cq->next_in_channel;
+	pthread_mutex_unlock(&channel->lock);
+	return cq;
+}
+
+static void answer_real_event(struct cq *cq)
+{
+	pthread_mutex_lock(&cq->lock);
+	collect_completions(cq);
+	/* This event was for a completion from before the program's request. */
+	if (awaits_completion(cq) && !is_disassociated) {
+		device_ops.req_notify_cq(cq->verbs, 0);
+		collect_completions(cq);
+	}
+	pthread_mutex_unlock(&cq->lock);
+}
+
 /* Returns the errno that ends the real events: EAGAIN, or EIO after a disassociation. */
-static int take_real_events(const struct channel *channel)
+static int take_real_events(struct channel *channel)
 {
 	struct ibv_cq *verbs;
 	void *cq_context;
 
 	while (!REAL(ibv_get_cq_event)(channel->real, &verbs, &cq_context)) {
-		struct cq *cq = record_of(verbs);
+		struct cq *cq = member_of(channel, verbs);
 
-		pthread_mutex_lock(&cq->lock);
-		collect_completions(cq);
-		/* This event was for a completion from before the program's request. */
-		if (awaits_completion(cq) && !is_disassociated) {
-			device_ops.req_notify_cq(verbs, 0);
-			collect_completions(cq);
-		}
-		pthread_mutex_unlock(&cq->lock);
+		if (cq)
+			answer_real_event(cq);
 		REAL(ibv_ack_cq_events)(verbs, 1);
 	}
 	return errno;
@@ -252,10 +271,8 @@ int ibv_get_cq_event(struct ibv_comp_channel *verbs, struct ibv_cq **found, void
 
 void ibv_ack_cq_events(struct ibv_cq *verbs, unsigned count)
 {
-	struct cq *cq = record_of(verbs);
-
-	if (cq->channel)
-		cq->events_unacknowledged -= count;
+	if (events_are_late())
+		((struct cq *)record_of(verbs))->events_unacknowledged -= count;
 	else
 		REAL(ibv_ack_cq_events)(verbs, count);
 }

@@ -58,22 +58,36 @@ void attach_queue(struct work_queue *queue)
 	pthread_mutex_unlock(&queue->cq->lock);
 }
 
-/* Its completions go with it. */
-void detach_queue(struct work_queue *queue)
+static void discard_work(struct work_queue *queue)
 {
 	struct cq *cq = queue->cq;
-	struct work_queue **link = &cq->queues;
 	int kept = 0;
 
-	pthread_mutex_lock(&cq->lock);
-	while (*link != queue)
-		link = &(*link)->next_in_cq;
-	*link = queue->next_in_cq;
 	for (int i = 0; i < cq->held_count; i++)
 		if (cq->held[i].queue != queue)
 			cq->held[kept++] = cq->held[i];
 	cq->held_count = kept;
-	pthread_mutex_unlock(&cq->lock);
+	queue->freed = queue->completed = queue->posted;
+	queue->has_failed = queue->saw_disconnected = false;
+}
+
+void empty_queue(struct work_queue *queue)
+{
+	pthread_mutex_lock(&queue->cq->lock);
+	discard_work(queue);
+	pthread_mutex_unlock(&queue->cq->lock);
+}
+
+void detach_queue(struct work_queue *queue)
+{
+	struct work_queue **link = &queue->cq->queues;
+
+	pthread_mutex_lock(&queue->cq->lock);
+	while (*link != queue)
+		link = &(*link)->next_in_cq;
+	*link = queue->next_in_cq;
+	discard_work(queue);
+	pthread_mutex_unlock(&queue->cq->lock);
 }
 
 static long later(long a, long b)

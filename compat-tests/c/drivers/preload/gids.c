@@ -89,12 +89,13 @@ int ibv_query_gid(struct ibv_context *context, uint8_t port, int index, union ib
 	if (!is_modelled())
 		return REAL(ibv_query_gid)(context, port, index, gid);
 
+	static const union ibv_gid none;
 	struct ibv_gid_entry entry;
 	int error = query_entry(context, port, index, &entry);
 
 	if (error && error != ENODATA)
 		return -1;
-	*gid = error ? (union ibv_gid){ 0 } : entry.gid;
+	*gid = error ? none : entry.gid;
 	return 0;
 }
 

@@ -122,6 +122,14 @@ int ibv_destroy_qp(struct ibv_qp *verbs)
 	return 0;
 }
 
+static void reset(struct qp *qp)
+{
+	collect_for_qp(qp);
+	qp->is_connected = qp->is_closed = qp->has_failed = qp->is_disconnected = false;
+	empty_queue(&qp->sends);
+	empty_queue(&qp->receives);
+}
+
 /* Chelsio's QP is idle, in RTS, closing or in error, and a finished close leaves it idle. */
 static int judge_as_cxgb4(const struct qp *qp, enum ibv_qp_state next, int mask)
 {
@@ -177,8 +185,6 @@ int ibv_modify_qp(struct ibv_qp *verbs, struct ibv_qp_attr *attr, int mask)
 	struct ibv_qp_attr request = *attr;
 	enum ibv_qp_state next = mask & IBV_QP_STATE ? attr->qp_state : IBV_QPS_UNKNOWN;
 
-	if (next == IBV_QPS_RESET)
-		broken_rule("the model cannot reset a QP");
 	collect_for_qp(qp);
 
 	int error = judge_transition(qp, next, mask);
@@ -191,6 +197,8 @@ int ibv_modify_qp(struct ibv_qp *verbs, struct ibv_qp_attr *attr, int mask)
 		return errno = error;
 	if (next == IBV_QPS_ERR || (next == IBV_QPS_SQD && personality->is_iwarp && qp->is_connected))
 		qp->is_closed = true;
+	if (next == IBV_QPS_RESET)
+		reset(qp);
 	return 0;
 }
 

@@ -73,11 +73,14 @@ static void unmap_queues(void)
 
 	if (!maps)
 		broken_rule("the model cannot read /proc/self/maps");
-	while (fgets(line, sizeof(line), maps))
-		if (strstr(line, "/infiniband/uverbs") && sscanf(line, "%lx-%lx", &start, &end) == 2 &&
-		    mmap((void *)start, end - start, PROT_READ | PROT_WRITE,
+	while (fgets(line, sizeof(line), maps)) {
+		if (!strstr(line, "/infiniband/uverbs") || sscanf(line, "%lx-%lx", &start, &end) != 2)
+			continue;
+		/* cppcheck-suppress leakReturnValNotUsed */
+		if (mmap((void *)start, end - start, PROT_READ | PROT_WRITE,
 			 MAP_FIXED | MAP_PRIVATE | MAP_ANONYMOUS, -1, 0) == MAP_FAILED)
 			broken_rule("the model cannot replace a queue");
+	}
 	fclose(maps);
 }
 

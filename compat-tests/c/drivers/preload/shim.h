@@ -99,7 +99,7 @@ extern struct counts {
 } counts;
 
 void prove_in_effect(void);
-_Noreturn void broken_rule(const char *format, ...) __attribute__((format(printf, 1, 2)));
+__attribute__((noreturn, format(printf, 1, 2))) void broken_rule(const char *format, ...);
 
 /* clock.c */
 
@@ -156,6 +156,8 @@ void flush_in_software(struct work_queue *queue, bool raises_event);
 /* For both of its CQs. */
 void collect_for_qp(struct qp *qp);
 void attach_queue(struct work_queue *queue);
+/* These two discard its completions. */
+void empty_queue(struct work_queue *queue);
 void detach_queue(struct work_queue *queue);
 
 /* channel.c */
