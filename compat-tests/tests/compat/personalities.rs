@@ -7,7 +7,7 @@ use anyhow::{Context, Result, bail, ensure};
 use compat_tests::{Command, Kind, Library, Machine, Process, build};
 use std::env;
 use std::sync::{Arc, Mutex, Weak};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 const ROCE: &[&str] = &["mlx5", "mlx4", "bnxt_re", "irdma_roce"];
 const IWARP: &[&str] = &["cxgb4", "irdma_iwarp", "erdma"];
@@ -30,13 +30,13 @@ const NONE: Under = Under::Only(&[]);
 
 /// The longest match decides.
 const ROWS: &[(&str, Under)] = &[
-    ("drivers", Under::EachAndSmallInline),
+    ("drivers", Under::Each),
     ("drivers::closing::iwarp", Under::Only(IWARP)),
     ("drivers::disassociation", Under::Only(DISASSOCIATING)),
     ("drivers::gids", Under::Only(ROCE)),
+    ("drivers::posts", Under::EachAndSmallInline),
     ("drivers::removal", Under::Only(DISASSOCIATING)),
     ("drivers::removal::datagrams", Under::Only(&["mlx5", "irdma_roce"])),
-    ("drivers::tails", Under::Each),
     ("rsocket", Under::Each),
     // The model has descriptors, memory and system calls of its own.
     ("rsocket::costs", NONE),
@@ -50,10 +50,21 @@ const ROWS: &[(&str, Under)] = &[
     ("rsocket::settings::queues_are_cut", Under::Each),
     ("rsocket::settings::the_smallest_queues", Under::EachAndSmallInline),
     ("sockets", Under::Each),
+    // It waits for ten seconds, on nothing that a driver decides.
+    ("sockets::connections::the_backlog_is_bounded", NONE),
     ("sockets::datagrams", Under::EachAndSmallInline),
+    ("sockets::epoll_events", Under::OneOfEach),
+    ("sockets::epoll_events::an_edge_driven_loop", Under::Each),
+    ("sockets::epoll_events::edge_mode", Under::Each),
+    ("sockets::epoll_events::errors_and_hangups", Under::Each),
     ("sockets::epoll_sets", Under::OneOfEach),
     ("sockets::names", Under::OneOfEach),
     ("sockets::options", Under::OneOfEach),
+    ("sockets::polling", Under::OneOfEach),
+    ("sockets::polling::a_full_connection", Under::Each),
+    ("sockets::polling::a_reset", Under::Each),
+    ("sockets::polling::half_closes", Under::Each),
+    ("sockets::polling::the_peers_close", Under::Each),
     ("sockets::states", Under::OneOfEach),
     ("sockets::transfer", Under::EachAndSmallInline),
 ];
@@ -170,8 +181,11 @@ fn run_group(machine: &mut Machine, group: &[Weak<Run>], limit: Duration) -> Res
     for run in group.iter().filter_map(Weak::upgrade) {
         started.push((node.start(Library::Preloaded.serve(run.command.clone())?)?, run));
     }
+    let deadline = Instant::now() + limit;
     for (handle, run) in started {
-        *run.process.lock().unwrap() = Some(node.wait(handle, limit)?.clone());
+        // The agent's report of an exit may still be on its way.
+        let left = deadline.saturating_duration_since(Instant::now()).max(Duration::from_secs(1));
+        *run.process.lock().unwrap() = Some(node.wait(handle, left)?.clone());
     }
     Ok(())
 }
