@@ -30,8 +30,8 @@ $(PROGRAMS): %: %.o $$(@D)/support.a $(OUT)/support.a $$(filter $$(@D)/preload.s
 	$(CC) -pthread -o $@ -Wl,--no-as-needed,--allow-shlib-undefined,--start-group $^ \
 		-Wl,--end-group $(LIBRDMACM) -libverbs
 
-# Without short_path, whose wrappers suit only its own connection.
-$(OUT)/memcheck: $(filter-out %/short_path.o,$(call objects,memcheck.c differential/*.c)) $(OUT)/support.a
+# Without short_path and verbs_calls, whose wrappers suit only their own cases.
+$(OUT)/memcheck: $(filter-out %/short_path.o %/verbs_calls.o,$(call objects,memcheck.c differential/*.c)) $(OUT)/support.a
 	$(CC) -pthread -o $@ -Wl,--allow-shlib-undefined $^ $(LIBRDMACM) -libverbs
 
 $(PRELOADS): $(OUT)/%.so: $$(call objects,$$*/*.c)

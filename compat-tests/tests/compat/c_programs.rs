@@ -112,7 +112,7 @@ pub fn list(executable: &Path) -> Result<Vec<String>> {
     Ok(String::from_utf8(output.stdout)?.lines().map(str::to_owned).collect())
 }
 
-fn row_for(name: &str) -> &'static Suite {
+pub fn row_for(name: &str) -> &'static Suite {
     SUITES
         .iter()
         .filter(|suite| format!("{name}::").starts_with(&format!("{}::", suite.name)))

@@ -7,6 +7,7 @@ mod distro_programs;
 mod link_faults;
 mod memcheck;
 mod packaging;
+mod personalities;
 mod preload;
 mod runner;
 mod self_checks;
@@ -25,6 +26,7 @@ fn main() -> Result<ExitCode> {
     cases.extend(link_faults::cases());
     cases.extend(memcheck::cases());
     cases.extend(packaging::cases()?);
+    cases.extend(personalities::cases()?);
     cases.extend(preload::cases()?);
     cases.extend(self_checks::cases());
     Ok(runner::run(arguments, &filters, cases))

@@ -43,6 +43,7 @@ const ON_EACH_KERNEL: Suite =
     Suite { machines: &[Kind::Main, Kind::Oldest, Kind::Latest], ..COMPARED };
 const ON_IWARP_TOO: Suite =
     Suite { machines: &[Kind::Main, Kind::Oldest, Kind::Latest, Kind::Iwarp], ..COMPARED };
+const ON_EACH_DRIVER: Suite = Suite { machines: &[Kind::Main, Kind::Iwarp], ..COMPARED };
 const SOCKETS: Suite = Suite { mode: Mode::KernelFirst, seconds: 60, ..DEFAULT };
 const CORE_SOCKETS: Suite = Suite { machines: &[Kind::Main, Kind::Oldest, Kind::Iwarp], ..SOCKETS };
 
@@ -60,9 +61,15 @@ pub const SUITES: &[Suite] = &[
     Suite { name: "differential::endpoints::passive_datagram", ..COMPARED },
     Suite { name: "differential::ibacm_routes", private_mounts: true, ..COMPARED },
     Suite { name: "differential::user_events", machines: &[Kind::Main, Kind::Latest], ..COMPARED },
+    Suite { name: "differential::verbs_calls", ..ON_EACH_DRIVER },
+    Suite { name: "differential::verbs_calls::roce_datagrams", ..COMPARED },
+    Suite { name: "differential::verbs_calls::roce_extended_qp", ..COMPARED },
+    Suite { name: "differential::verbs_calls::roce_multicast", ..COMPARED },
     Suite { name: "double", machines: &[Kind::Host], ..COMPARED },
     Suite { name: "double::explanations", machines: &[Kind::Host], ..DEFAULT },
     Suite { name: "double::old_kernels", machines: &[Kind::Host], ..DEFAULT },
+    // personalities.rs runs these.
+    Suite { name: "drivers", machines: &[], seconds: 60, ..DEFAULT },
     Suite {
         name: "explain::connections::nothing_listens",
         machines: &[Kind::Main, Kind::Iwarp],
