@@ -38,11 +38,22 @@ const ROWS: &[(&str, Under)] = &[
     ("drivers::removal", Under::Only(DISASSOCIATING)),
     ("drivers::removal::datagrams", Under::Only(&["mlx5", "irdma_roce"])),
     ("rsocket", Under::Each),
+    // These wrap the calls that the model wraps.
+    ("rsocket::af_ib", NONE),
+    ("rsocket::processes", NONE),
+    ("rsocket::stalls", NONE),
+    // They are about the listener, and take long.
+    ("rsocket::bursts", NONE),
+    ("rsocket::bursts::a_message_confirms", Under::Each),
+    ("rsocket::bursts::clients_are_accepted", Under::Each),
     // The model has descriptors, memory and system calls of its own.
     ("rsocket::costs", NONE),
     ("rsocket::datagrams::the_ports_mtu", Under::OneOfEach),
+    ("rsocket::gaps::a_new_link_address", Under::OneOfEach),
     ("rsocket::handshakes", Under::OneOfEach),
     ("rsocket::iomaps", Under::EachAndSmallInline),
+    ("rsocket::iwarp", Under::Only(&["cxgb4"])),
+    ("rsocket::like_tcp", Under::Only(&["bnxt_re", "cxgb4", "erdma"])),
     ("rsocket::limits", Under::OneOfEach),
     ("rsocket::settings", Under::OneOfEach),
     ("rsocket::settings::a_stream_needs_no_inline", Under::EachAndSmallInline),
