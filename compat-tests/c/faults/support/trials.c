@@ -45,6 +45,8 @@ static void run_trial(void)
 	trial->ran_short = shortage_end() || failed;
 	CHECK_EQ(setrlimit(RLIMIT_NOFILE, &usual), 0);
 
+	/* A request of the failed run may still be on its way, and must find no listener. */
+	address_change_port();
 	CHECK(!trial->fails());
 	trial->release();
 	if (trial->granted == PLENTY)
