@@ -19,14 +19,31 @@ pub fn compiled(path: &str) -> PathBuf {
     paths::target("compat/c").join(path)
 }
 
-/// Brings up to date what [`crate::Library::serve`] needs: the release library and the witness.
+/// Brings up to date what packaged programs need: the release library, and our modules for them.
 pub fn library() -> Result<()> {
     if env::var_os(library::OVERRIDE).is_none() {
         run(Command::new(env!("CARGO"))
             .args(["build", "--release", "--quiet"])
             .current_dir(paths::workspace()))?;
     }
-    run(make()?.arg(compiled("witness.so")))
+    run(make()?.args(["witness.so", "second_listen.so"].map(compiled)))
+}
+
+/// Builds the library with AddressSanitizer, and with Rust's debug assertions.
+pub(crate) fn sanitized_library() -> Result<PathBuf> {
+    let directory = paths::target("compat/sanitized");
+    // Naming the target keeps the flags from build scripts and macros.
+    let target = format!("{}-unknown-linux-gnu", env::consts::ARCH);
+    run(Command::new(env!("CARGO"))
+        .args(["rustc", "--quiet", "--package=librdmacm-rs", "--crate-type=cdylib"])
+        .args(["--target", &target, "--target-dir"])
+        .arg(&directory)
+        .env("RUSTC_BOOTSTRAP", "1")
+        .env("RUSTFLAGS", "-Zsanitizer=address -Zexternal-clangrt -Copt-level=1 -Cdebuginfo=1")
+        .env_remove("CARGO_ENCODED_RUSTFLAGS")
+        .env("CARGO_INCREMENTAL", "0")
+        .current_dir(paths::workspace()))?;
+    Ok(directory.join(target).join("debug/librdmacm.so"))
 }
 
 /// Brings the C programs up to date as well.

@@ -24,6 +24,8 @@ pub enum Library {
     Upstream65,
     /// Ours, once a case has installed the package `librdmacm-rs1` in a guest.
     Packaged,
+    /// Ours, built with AddressSanitizer on first use, and preloaded.
+    Sanitized,
 }
 
 impl Library {
@@ -38,6 +40,7 @@ impl Library {
             Self::Distro => "distro",
             Self::Upstream65 => "upstream65",
             Self::Packaged => "packaged",
+            Self::Sanitized => "sanitized",
         }
     }
 
@@ -47,6 +50,7 @@ impl Library {
             Self::Distro => installed(),
             Self::Upstream65 => upstream65(APART),
             Self::Packaged => Ok(system_file("librdmacm.so.1.5.65.0")),
+            Self::Sanitized => sanitized(),
         }
     }
 
@@ -58,6 +62,7 @@ impl Library {
         match self {
             Self::Distro | Self::Packaged => {}
             Self::Preloaded | Self::Upstream65 => command = command.preload(&file),
+            Self::Sanitized => command = with_sanitizer(command).preload(&file),
             Self::Replaced => command.cover = Some((file.clone(), installed()?)),
             Self::OverVerbs65 => {
                 let libibverbs = upstream65("lib/libibverbs.so.1")?;
@@ -86,6 +91,22 @@ impl Library {
 pub(crate) fn ours() -> Result<PathBuf> {
     let file = env::var_os(OVERRIDE).map_or(paths::target("release/librdmacm.so"), PathBuf::from);
     fs::canonicalize(&file).with_context(|| format!("no {}", file.display()))
+}
+
+fn sanitized() -> Result<PathBuf> {
+    static FILE: OnceLock<Result<PathBuf, String>> = OnceLock::new();
+    let build = || build::sanitized_library().map_err(|error| format!("{error:#}"));
+    FILE.get_or_init(build).clone().map_err(anyhow::Error::msg)
+}
+
+/// The runtime is gcc's, and must be loaded first.
+fn with_sanitizer(mut command: Command) -> Command {
+    command.env.entry("LD_PRELOAD".into()).or_default().insert_str(0, "libasan.so.8 ");
+    // The programs leave their own blocks to their exit, and `faults::sockets` counts the
+    // library's. Naming functions takes seconds in an emulator.
+    let options = "detect_leaks=0:symbolize=0:allocator_may_return_null=1";
+    let more = env::var("ASAN_OPTIONS").unwrap_or_default();
+    command.env("ASAN_OPTIONS", format!("{options}:{more}"))
 }
 
 fn system_file(name: &str) -> PathBuf {

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use std::{io, thread};
 
 /// For whatever takes a moment on a healthy machine, however busy its host is.
-const PATIENCE: Duration = Duration::from_secs(60);
+pub(crate) const PATIENCE: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Copy)]
 pub struct Handle(usize);
@@ -91,9 +91,14 @@ impl Node {
         Ok(self.process(handle))
     }
 
+    /// Signals the process's group.
+    pub fn signal(&mut self, handle: Handle, signal: i32) -> Result<()> {
+        self.send(Request::Signal(handle.0, signal))
+    }
+
     /// Signals the process's group and waits for the process to end.
     pub fn stop(&mut self, handle: Handle, signal: i32) -> Result<&Process> {
-        self.send(Request::Signal(handle.0, signal))?;
+        self.signal(handle, signal)?;
         self.expect(PATIENCE, |node| node.process(handle).status.is_some())?;
         Ok(self.process(handle))
     }
@@ -132,6 +137,10 @@ impl Node {
         self.await_ready(PATIENCE)?;
         self.processes.clear();
         Ok(())
+    }
+
+    pub(crate) fn mark_kernel_log(&mut self, mark: String) -> Result<()> {
+        self.send(Request::MarkKernelLog(mark))
     }
 
     pub(crate) fn await_ready(&mut self, limit: Duration) -> Result<()> {

@@ -75,6 +75,8 @@ pub enum Request {
     Signal(usize, i32),
     /// Once every process has ended: ends what they left running, and empties their directory.
     Sweep,
+    /// In a guest: lets each `WARN_ONCE` fire again, and logs this line as a kernel warning.
+    MarkKernelLog(String),
 }
 
 #[derive(Serialize, Deserialize)]

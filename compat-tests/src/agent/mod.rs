@@ -43,6 +43,10 @@ fn serve() -> Result<()> {
                 scratch = tempfile::tempdir_in("/dev/shm")?;
                 report(Event::Ready);
             }
+            Request::MarkKernelLog(mark) => {
+                fs::write("/sys/kernel/debug/clear_warn_once", "1")?;
+                fs::write("/dev/kmsg", format!("<{}>{mark}\n", libc::LOG_WARNING))?;
+            }
         }
     }
     end_children()

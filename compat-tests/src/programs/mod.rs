@@ -4,15 +4,14 @@ mod daemons;
 mod row;
 mod table;
 
-use crate::{Command, Handle, Library, Machine, Node, Process, paths, upstream65};
-use anyhow::{Result, bail, ensure};
+use crate::{Command, Handle, Machine, Node, Process, build, paths, upstream65};
+use anyhow::{Result, ensure};
 pub use daemons::daemons;
 pub use row::{DEFAULT, Ends, Program, Ready};
 use std::time::{Duration, Instant};
-pub use table::{PERFTEST_RACE, PROGRAMS};
+pub use table::PROGRAMS;
 
 const LIMIT: Duration = Duration::from_secs(180);
-const ATTEMPTS: usize = 10;
 
 /// Runs the row once and checks it. The output stays in the machine's log.
 pub fn run(machine: &mut Machine, program: &Program, ends: Ends) -> Result<()> {
@@ -26,45 +25,59 @@ pub fn run_within(
     ends: Ends,
     limit: Duration,
 ) -> Result<()> {
-    for _ in 0..ATTEMPTS {
-        let (server, client) =
-            (prepare(machine, program.server, ends.0)?, prepare(machine, program.client, ends.1)?);
-        let packets_before = if program.packets > 0 { packets_sent(machine)? } else { None };
-        let server = match program.server {
-            "" => None,
-            _ => Some(start_server(machine.server(), server, program.ready, limit)?),
-        };
-        let client = machine.client().start(client)?;
-        let raced =
-            |client: &Process| program.own_race.iter().any(|sign| client.stderr.contains(sign));
-        if machine.client().watch(client, limit, raced)? {
-            eprint!("(lost its own race; again) ");
-            machine.sweep()?;
-            continue;
-        }
-        check(machine.client().wait(client, Duration::ZERO)?, program.client_says)?;
-        if let Some(server) = server {
-            check_server(machine.server(), server, program, limit)?;
-        }
-        if let Some((original, copy)) = program.copies {
-            machine.server().query(["cmp", original, copy])?;
-        }
-        if let Some(before) = packets_before
-            && let Some(after) = packets_sent(machine)?
-        {
-            ensure!(
-                after - before >= program.packets,
-                "only {} RDMA packets were sent",
-                after - before
-            );
-        }
-        return Ok(());
+    let (mut server, mut client) =
+        (prepare(machine, program.server)?, prepare(machine, program.client)?);
+    if program.listens_twice {
+        let module = build::compiled("second_listen.so");
+        (server, client) = (server.preload(&module), client.preload(&module));
     }
-    bail!("the client was refused {ATTEMPTS} times");
+    let (server, client) =
+        (machine.permit(ends.0.serve(server)?)?, machine.permit(ends.1.serve(client)?)?);
+    let packets_before = if program.packets > 0 { packets_sent(machine)? } else { None };
+    let server = match program.server {
+        "" => None,
+        _ => Some(start_server(machine.server(), server, program.ready, limit)?),
+    };
+    let client = machine.client().start(client)?;
+    if let Some(server) = server.filter(|_| program.listens_twice) {
+        release_client(machine, server, client, limit)?;
+    }
+    check(machine.client().wait(client, limit)?, program.client_says)?;
+    if let Some(server) = server {
+        check_server(machine.server(), server, program, limit)?;
+    }
+    if let Some((original, copy)) = program.copies {
+        machine.server().query(["cmp", original, copy])?;
+    }
+    if let Some(before) = packets_before
+        && let Some(after) = packets_sent(machine)?
+    {
+        ensure!(
+            after - before >= program.packets,
+            "only {} RDMA packets were sent",
+            after - before
+        );
+    }
+    Ok(())
+}
+
+/// Lets the client make its second connection, once the server listens for it.
+fn release_client(
+    machine: &mut Machine,
+    server: Handle,
+    client: Handle,
+    limit: Duration,
+) -> Result<()> {
+    let says = |text| move |process: &Process| process.stderr.contains(text);
+    let waits = machine.client().watch(client, limit, says("waiting for SIGUSR1"))?;
+    ensure!(waits, "the client never came to its second connection");
+    let listens = machine.server().watch(server, limit, says("listening again"))?;
+    ensure!(listens, "the server never listened again");
+    machine.client().signal(client, libc::SIGUSR1)
 }
 
 /// Expands a row's command line. See [`Program::server`].
-fn prepare(machine: &Machine, line: &str, library: Library) -> Result<Command> {
+fn prepare(machine: &Machine, line: &str) -> Result<Command> {
     let mut command = Command::default();
     for word in line.split_whitespace() {
         let word =
@@ -86,7 +99,7 @@ fn prepare(machine: &Machine, line: &str, library: Library) -> Result<Command> {
             _ => command.argv.push(word),
         }
     }
-    machine.permit(library.serve(command)?)
+    Ok(command)
 }
 
 /// Returns once the kernel shows a new listener.

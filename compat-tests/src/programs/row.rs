@@ -32,8 +32,9 @@ pub struct Program {
     pub copies: Option<(&'static str, &'static str)>,
     /// The least number of RDMA packets, for a program that could have used TCP.
     pub packets: u64,
-    /// Texts in a client's standard error that show a race within the program itself.
-    pub own_race: &'static [&'static str],
+    /// The client's second connection is held until the server listens for it: see
+    /// `c/second_listen.c`.
+    pub listens_twice: bool,
     /// The runs on the main machine.
     pub ends: &'static [Ends],
     pub elsewhere: &'static [(Kind, &'static [Ends])],
@@ -49,7 +50,7 @@ pub const DEFAULT: Program = Program {
     client_says: &[],
     copies: None,
     packets: 0,
-    own_race: &[],
+    listens_twice: false,
     ends: MIX_A,
     elsewhere: &[],
 };

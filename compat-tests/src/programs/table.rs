@@ -50,21 +50,12 @@ macro_rules! perftest {
             ),
             client_says: &["#iterations"],
             packets: 20,
-            own_race: PERFTEST_RACE,
+            listens_twice: true,
             ends: $ends,
             ..DEFAULT
         }
     };
 }
-
-/// With `-R`, perftest synchronises over a first connection, and only then does the server listen
-/// for the second, which the client may already have asked for. Its own retry then crashes.
-/// These are how the client reports that nobody listened for the second: RC, UD and iWARP.
-pub const PERFTEST_RACE: &[&str] = &[
-    "Event: RDMA_CM_EVENT_REJECTED; error: 8.",
-    "Event: RDMA_CM_EVENT_UNREACHABLE; error: 1.",
-    "Failed to connect through RDMA CM.\nERRNO: Connection refused.",
-];
 
 /// Neither program fails when its `-T v` check does, but it then prints no result line.
 macro_rules! stream {

@@ -143,7 +143,7 @@ fn attempt(machine: &mut Machine, work: &Work, library: Library) -> Result<Strin
         ready: if work.on_tcp { Ready::ListeningOnTcp } else { Ready::Listening },
         server_stays: work.server_stays,
         packets: if work.client.contains(PRELOAD) { 1000 } else { 0 },
-        own_race: programs::PERFTEST_RACE,
+        listens_twice: work.listens_twice,
         ..programs::DEFAULT
     };
     programs::run_within(machine, &program, (library, library), LIMIT)?;

@@ -8,6 +8,7 @@ pub struct Work {
     pub client: String,
     pub on_tcp: bool,
     pub server_stays: bool,
+    pub listens_twice: bool,
 }
 
 /// A word of the client's output: the one at `column` on the last line that begins with `line`.
@@ -28,7 +29,8 @@ impl Figure {
 
     fn new(server: &str, client: &str, line: impl ToString, column: usize) -> Self {
         let (server, client) = (server.into(), client.into());
-        let work = Work { server, client, on_tcp: false, server_stays: false };
+        let work =
+            Work { server, client, on_tcp: false, server_stays: false, listens_twice: false };
         Self { work, line: line.to_string(), column }
     }
 
@@ -75,7 +77,9 @@ pub fn with_vector_copies(mut figure: Figure) -> Figure {
 
 pub fn perftest(program: &str, size: u32, options: &str, column: usize) -> Figure {
     let server = format!("{program} -R -F -d {{DEVICE}} -s {size} {options}");
-    Figure::new(&server, &format!("{server} {{SERVER_ADDR}}"), size, column)
+    let mut figure = Figure::new(&server, &format!("{server} {{SERVER_ADDR}}"), size, column);
+    figure.work.listens_twice = true;
+    figure
 }
 
 pub fn rping() -> Figure {
