@@ -1,14 +1,16 @@
 //! A throw-away QEMU guest. It reads the host's files, and has no route to any network.
 
+use crate::node::PATIENCE;
 use crate::{Kind, Node, Skip, build, paths};
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::symlink;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::Command;
-use std::{env, fs, io};
+use std::time::{Duration, Instant};
+use std::{env, fs, io, thread};
 use tempfile::TempDir;
 
 struct Platform {
@@ -39,12 +41,16 @@ const PLATFORM: Platform = if cfg!(target_arch = "aarch64") {
 const KERNEL_OPTIONS: &str =
     "loglevel=5 oops=panic panic=-1 mitigations=off no_timer_check tsc=reliable norandmaps";
 
+/// Begins the lines that show how far the console has got.
+const MARK: &str = "end of case ";
+
 /// A network card's number, and its end of the cable.
 pub struct Card(pub u8, pub UnixStream);
 
 pub struct Guest {
     directory: TempDir,
     console_seen: usize,
+    marks: usize,
 }
 
 impl Guest {
@@ -101,14 +107,36 @@ impl Guest {
             });
         }
         let node = Node::connect(&mut qemu)?;
-        Ok((Self { directory, console_seen: 0 }, node))
+        Ok((Self { directory, console_seen: 0, marks: 0 }, node))
     }
 
-    /// What the kernel has printed since the last call: warnings and worse.
-    pub fn console(&mut self) -> String {
+    /// Waits until the console has all that the kernel has logged. This fails if the console's
+    /// level hides warnings.
+    pub fn flush_console(&mut self, node: &mut Node) -> Result<()> {
+        self.marks += 1;
+        let mark = format!("{MARK}{}.", self.marks);
+        node.mark_kernel_log(mark.clone())?;
+        let deadline = Instant::now() + PATIENCE;
+        while !String::from_utf8_lossy(&self.unseen_lines()).contains(&mark) {
+            ensure!(Instant::now() < deadline, "the kernel's warnings do not reach its console");
+            thread::sleep(Duration::from_millis(1));
+        }
+        Ok(())
+    }
+
+    /// The lines that the kernel has printed since the last call: warnings and worse.
+    pub fn console(&mut self) -> Vec<String> {
+        let unseen = self.unseen_lines();
+        self.console_seen += unseen.len();
+        let text = String::from_utf8_lossy(&unseen);
+        text.lines().filter(|line| !line.contains(MARK)).map(str::to_owned).collect()
+    }
+
+    /// Whole lines only, so that no word is cut in two.
+    fn unseen_lines(&self) -> Vec<u8> {
         let console = self.read("console");
-        let seen = std::mem::replace(&mut self.console_seen, console.len());
-        String::from_utf8_lossy(&console[seen..]).replace('\r', "")
+        let end = console.iter().rposition(|&byte| byte == b'\n').map_or(0, |newline| newline + 1);
+        console.get(self.console_seen..end).unwrap_or_default().to_vec()
     }
 
     pub fn emulator_messages(&self) -> String {

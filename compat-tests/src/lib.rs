@@ -6,6 +6,7 @@
 pub mod adapter;
 mod agent;
 pub mod build;
+mod expected_skips;
 mod guest;
 mod library;
 mod machine;
@@ -17,6 +18,7 @@ mod protocol;
 mod skip;
 
 pub use agent::serve_if_agent;
+pub use expected_skips::ExpectedSkips;
 pub use guest::fetch_kernel;
 pub use library::{Library, from_conda, upstream65};
 pub use machine::{Kind, Machine};

@@ -113,9 +113,7 @@ impl Machine {
         for node in &mut self.nodes {
             node.await_ready(BOOT_LIMIT)?;
         }
-        self.rebuild_network()?;
-        self.kernel_messages();
-        Ok(())
+        self.rebuild_network()
     }
 
     fn driver(&self) -> &'static str {
@@ -182,10 +180,17 @@ impl Machine {
         self.nodes.iter().flat_map(Node::processes)
     }
 
-    /// The guests' warnings and oopses since the last call.
+    /// Waits until [`Self::kernel_messages`] has all that the guests have logged, and lets each
+    /// `WARN_ONCE` fire again.
+    pub fn flush_kernel_log(&mut self) -> Result<()> {
+        let mut guests = self.guests.iter_mut().zip(&mut self.nodes);
+        guests.try_for_each(|(guest, node)| guest.flush_console(node))
+    }
+
+    /// The guests' warnings and oopses since the last call, or since they were turned on.
     pub fn kernel_messages(&mut self) -> String {
-        let consoles: String = self.guests.iter_mut().map(Guest::console).collect();
-        consoles.lines().map(|line| format!("kernel| {line}\n")).collect()
+        let lines = self.guests.iter_mut().flat_map(Guest::console);
+        lines.map(|line| format!("kernel| {line}\n")).collect()
     }
 
     pub fn stop_all(&mut self) -> Result<()> {

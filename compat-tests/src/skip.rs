@@ -4,6 +4,10 @@ use std::{env, fmt};
 #[derive(Debug)]
 pub struct Skip(pub String);
 
+pub(crate) fn is_ci() -> bool {
+    env::var_os("CI").is_some_and(|value| !value.is_empty())
+}
+
 impl Skip {
     /// The case does not apply here.
     pub fn because(reason: impl Into<String>) -> anyhow::Error {
@@ -12,7 +16,7 @@ impl Skip {
 
     /// Something that CI must have is missing: there, this is a failure.
     pub fn unless_ci(reason: impl Into<String>) -> anyhow::Error {
-        if env::var_os("CI").is_some_and(|value| !value.is_empty()) {
+        if is_ci() {
             anyhow::anyhow!("CI may not skip this: {}", reason.into())
         } else {
             Self::because(reason)

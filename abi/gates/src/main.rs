@@ -13,37 +13,49 @@ mod tools;
 mod tree;
 
 use anyhow::{Context, Result, ensure};
-use compat_tests::Skip;
+use compat_tests::{ExpectedSkips, Skip};
 use gates::GATES;
 use libtest_mimic::{Arguments, Completion, Trial};
 use model::Differences;
 use regex_lite::Regex;
 use std::fs;
 use std::process::ExitCode;
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 use tree::Tree;
 
 static REPOSITORY: LazyLock<Tree> = LazyLock::new(Tree::repository);
 
-fn main() -> ExitCode {
+type Test = (String, Box<dyn FnOnce() -> Result<()> + Send>);
+
+fn main() -> Result<ExitCode> {
     let mut arguments = Arguments::from_args();
     // The clang crate allows one instance at a time.
     arguments.test_threads = Some(1);
     let gates = GATES.iter().map(|(name, _)| {
-        trial(name.to_string(), move || {
+        test(name.to_string(), move || {
             let faults = faults(name, &REPOSITORY)?;
             ensure!(faults.is_empty(), "ours | theirs\n{}", faults.join("\n"));
             Ok(())
         })
     });
-    libtest_mimic::run(&arguments, gates.chain(mutations::trials()).collect()).exit_code()
+    let tests: Vec<_> = gates.chain(mutations::tests()).collect();
+    let names: Vec<_> = tests.iter().map(|(name, _)| name.as_str()).collect();
+    let skips = Arc::new(ExpectedSkips::load("gates", &names)?);
+    let trials = tests.into_iter().map(|test| trial(test, Arc::clone(&skips)));
+    Ok(libtest_mimic::run(&arguments, trials.collect()).exit_code())
 }
 
-fn trial(name: String, body: impl FnOnce() -> Result<()> + Send + 'static) -> Trial {
-    Trial::ignorable_test(name, || match body().map_err(anyhow::Error::downcast) {
-        Ok(()) => Ok(Completion::Completed),
-        Err(Ok(Skip(reason))) => Ok(Completion::ignored_with(reason)),
-        Err(Err(error)) => Err(format!("{error:#}").into()),
+fn test(name: String, body: impl FnOnce() -> Result<()> + Send + 'static) -> Test {
+    (name, Box::new(body))
+}
+
+fn trial((name, body): Test, skips: Arc<ExpectedSkips>) -> Trial {
+    Trial::ignorable_test(name.clone(), move || {
+        match skips.check(&name, body()).map_err(anyhow::Error::downcast) {
+            Ok(()) => Ok(Completion::Completed),
+            Err(Ok(Skip(reason))) => Ok(Completion::ignored_with(reason)),
+            Err(Err(error)) => Err(format!("{error:#}").into()),
+        }
     })
 }
 

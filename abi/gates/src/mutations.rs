@@ -2,9 +2,8 @@
 
 use crate::gates::GATES;
 use crate::tree::LIBRARY;
-use crate::{REPOSITORY, faults, trial};
+use crate::{REPOSITORY, Test, faults, test};
 use anyhow::{Result, ensure};
-use libtest_mimic::Trial;
 
 const CMA: &str = "abi/include/rdma/rdma_cma.h";
 const UCMA: &str = "abi/include/rdma/rdma_cma_abi.h";
@@ -99,9 +98,9 @@ const MUTATIONS: &[Mutation] = &[
      &[("source::layers", "lists what does not differ: nothing")]),
 ];
 
-pub fn trials() -> impl Iterator<Item = Trial> {
-    let trials = MUTATIONS.iter().map(|it| trial(format!("notices::{}", it.0), || is_noticed(it)));
-    trials.chain([trial("notices::with_every_gate".into(), every_gate_has_one)])
+pub fn tests() -> impl Iterator<Item = Test> {
+    let tests = MUTATIONS.iter().map(|it| test(format!("notices::{}", it.0), || is_noticed(it)));
+    tests.chain([test("notices::with_every_gate".into(), every_gate_has_one)])
 }
 
 fn is_noticed((_, [file, from, to], reports): &Mutation) -> Result<()> {

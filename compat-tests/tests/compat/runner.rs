@@ -1,8 +1,9 @@
 //! Runs cases in order of machine, with one machine up at a time.
 
-use anyhow::{Result, anyhow};
+use crate::kernel_log::KnownWarnings;
+use anyhow::{Context, Result, anyhow};
 use clap::{ArgAction, CommandFactory, FromArgMatches};
-use compat_tests::{Kind, Machine, Skip, paths};
+use compat_tests::{ExpectedSkips, Kind, Machine, Skip, paths};
 use libtest_mimic::{Arguments, Completion, Trial};
 use std::collections::BTreeSet;
 use std::collections::btree_map::{BTreeMap, Entry};
@@ -42,6 +43,34 @@ impl Case {
     pub fn wrecks_network(self, wrecks_network: bool) -> Self {
         Self { wrecks_network, ..self }
     }
+
+    /// Runs it and tidies up. What the kernel has printed since the last case counts against it.
+    pub fn run(self, machine: &mut Machine, warnings: &KnownWarnings) -> Report {
+        let outcome = (self.body)(machine);
+        let stopped = machine.stop_all();
+        let mut log = machine.log();
+        let mut tidied = stopped.and_then(|()| machine.sweep());
+        if self.wrecks_network && tidied.is_ok() {
+            tidied = machine.rebuild_network().context("the network could not be rebuilt");
+            log += &machine.log();
+        }
+        let tidied = tidied.and_then(|()| machine.flush_kernel_log());
+        let is_machine_usable = tidied.is_ok();
+        let kernel = machine.kernel_messages();
+        let aftermath = warnings.check(&self.name, &kernel).and(tidied);
+        let outcome = match (outcome, aftermath) {
+            (outcome, Ok(())) => outcome,
+            (Err(error), Err(fault)) if !error.is::<Skip>() => Err(anyhow!("{error:#}\n{fault:#}")),
+            (_, fault) => fault,
+        };
+        Report { outcome, log: log + &kernel, is_machine_usable }
+    }
+}
+
+pub struct Report {
+    pub outcome: Result<()>,
+    log: String,
+    is_machine_usable: bool,
 }
 
 #[derive(Default)]
@@ -50,6 +79,7 @@ struct Lab {
     verbose: bool,
     /// Takes the seconds of each case, to show where a slow run went.
     times: Option<File>,
+    warnings: KnownWarnings,
     machine: Option<Machine>,
     /// Machines that did not start, so that their other cases do not wait for them again.
     unavailable: BTreeMap<Kind, anyhow::Error>,
@@ -78,37 +108,27 @@ impl Lab {
             return Err(Skip::because("needs a disposable machine"));
         }
         let mut machine = self.take_machine(case.kind)?;
-        let began = Instant::now();
-        let outcome = (case.body)(&mut machine);
-        let stopped = machine.stop_all();
-        let log = machine.log();
-        let swept = stopped.and_then(|()| machine.sweep());
-        let reusable = swept.is_ok() && (!case.wrecks_network || machine.rebuild_network().is_ok());
-        let kernel = machine.kernel_messages();
-        if reusable {
-            self.machine = Some(machine);
-        }
-
+        let (name, began) = (case.name.clone(), Instant::now());
+        let Report { outcome, log, is_machine_usable } = case.run(&mut machine, &self.warnings);
+        self.machine = is_machine_usable.then_some(machine);
         if let Some(times) = &mut self.times {
-            writeln!(times, "{:.2} {}", began.elapsed().as_secs_f32(), case.name)?;
+            writeln!(times, "{:.2} {name}", began.elapsed().as_secs_f32())?;
         }
-
-        // An oops stops the guest, so it fails the case that caused it.
-        match outcome.and(swept) {
-            Err(error) if !error.is::<Skip>() => Err(anyhow!("{error:#}\n\n{log}{kernel}")),
+        match outcome {
+            Err(error) if !error.is::<Skip>() => Err(anyhow!("{error:#}\n\n{log}")),
             outcome => {
                 if self.verbose {
-                    print!("\n{log}{kernel}took {:.1?}\n", began.elapsed());
-                } else if ["WARNING:", "BUG:", "Call Trace"]
-                    .iter()
-                    .any(|sign| kernel.contains(sign))
-                {
-                    eprint!("\nThe kernel complained during {}:\n{kernel}", case.name);
+                    print!("\n{log}took {:.1?}\n", began.elapsed());
                 }
                 outcome
             }
         }
     }
+}
+
+/// Whether `group` is the name, or the part of it up to a `::`.
+pub fn is_within(name: &str, group: &str) -> bool {
+    name.strip_prefix(group).is_some_and(|rest| rest.is_empty() || rest.starts_with("::"))
 }
 
 /// The usual arguments, and the filters: libtest-mimic takes only one, where `cargo test` takes many.
@@ -119,38 +139,55 @@ pub fn arguments() -> Result<(Arguments, Vec<String>)> {
     Ok((Arguments { filter: None, ..Arguments::from_arg_matches(&matches)? }, filters))
 }
 
-pub fn run(mut arguments: Arguments, filters: &[String], mut cases: Vec<Case>) -> ExitCode {
+pub fn run(mut arguments: Arguments, filters: &[String], cases: Vec<Case>) -> Result<ExitCode> {
     let any_matches = |name: &str, texts: &[String]| {
         texts.iter().any(|text| if arguments.exact { name == text } else { name.contains(text) })
     };
-    cases.retain(|case| {
+    let (mut cases, mut left_out): (Vec<_>, Vec<_>) = cases.into_iter().partition(|case| {
         (filters.is_empty() || any_matches(&case.name, filters))
             && !any_matches(&case.name, &arguments.skip)
     });
+    // What needs groundwork comes late, so that it is done while a guest is busy.
+    cases.sort_by_key(|case| case.groundwork.is_some());
+    for kind in Kind::ALL.into_iter().filter(|kind| kind.is_disposable()) {
+        let is_used = cases.iter().any(|case| case.kind == kind);
+        if is_used { &mut cases } else { &mut left_out }.push(last_case(kind));
+    }
+    cases.sort_by_key(|case| (case.kind == Kind::Host, case.kind));
+
+    let names: Vec<_> = cases.iter().chain(&left_out).map(|case| case.name.as_str()).collect();
+    let skips = Arc::new(ExpectedSkips::load("compat", &names)?);
+    let warnings = KnownWarnings::load(&names)?;
+    let groundwork = (!arguments.list).then(|| start_groundwork(&cases));
+    // libtest-mimic counts as filtered out only what it leaves out itself.
+    arguments.skip = left_out.iter().map(|case| case.name.clone()).collect();
+    arguments.exact = true;
     // Cases share ports and devices, and a guest dies with the thread that started it.
     arguments.test_threads = Some(1);
-    // What needs groundwork comes late, so that it is done while a guest is busy.
-    cases.sort_by_key(|case| (case.kind == Kind::Host, case.kind, case.groundwork.is_some()));
-    let groundwork = (!arguments.list).then(|| start_groundwork(&cases));
 
     let verbose = arguments.nocapture || arguments.show_output;
-    let times = File::create(paths::target("compat/times.txt")).ok();
-    let lab = Arc::new(Mutex::new(Lab { verbose, times, ..Lab::default() }));
-    let trials = cases.into_iter().map(|case| {
-        let lab = Arc::clone(&lab);
-        Trial::ignorable_test(case.name.clone(), move || {
-            match lab.lock().unwrap_or_else(|poisoned| poisoned.into_inner()).run(case) {
+    let times = (!arguments.list).then(|| File::create(paths::target("compat/times.txt")));
+    let lab = Lab { verbose, times: times.transpose()?, warnings, ..Lab::default() };
+    let lab = Arc::new(Mutex::new(lab));
+    let trials = cases.into_iter().chain(left_out).map(|case| {
+        let (lab, skips, name) = (Arc::clone(&lab), Arc::clone(&skips), case.name.clone());
+        Trial::ignorable_test(name.clone(), move || {
+            let outcome = lab.lock().unwrap_or_else(|poisoned| poisoned.into_inner()).run(case);
+            match skips.check(&name, outcome).map_err(anyhow::Error::downcast) {
                 Ok(()) => Ok(Completion::Completed),
-                Err(error) => match error.downcast() {
-                    Ok(Skip(reason)) => Ok(Completion::ignored_with(reason)),
-                    Err(error) => Err(format!("{error:#}").into()),
-                },
+                Err(Ok(Skip(reason))) => Ok(Completion::ignored_with(reason)),
+                Err(Err(error)) => Err(format!("{error:#}").into()),
             }
         })
     });
     let conclusion = libtest_mimic::run(&arguments, trials.collect());
     groundwork.map(JoinHandle::join);
-    conclusion.exit_code()
+    Ok(conclusion.exit_code())
+}
+
+/// The kernel looks for what was leaked when a device goes.
+fn last_case(kind: Kind) -> Case {
+    Case::new(kind, "kernel::removes_its_devices_without_a_warning", Machine::rebuild_network)
 }
 
 /// Whatever fails here is reported by the case that needs it.
