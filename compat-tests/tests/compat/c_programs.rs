@@ -1,7 +1,7 @@
 //! Turns each case of each `compat-tests/c/<suite>/<program>.c` into a test.
 
 use crate::differences::Differences;
-use crate::runner::Case;
+use crate::runner::{Case, is_within};
 use crate::suites::{DEFAULT, Mode, SUITES, Suite};
 use anyhow::{Context, Result, ensure};
 use compat_tests::{Command, Kind, Library, Machine, Process, Skip, Status, build, paths};
@@ -17,12 +17,14 @@ pub fn cases() -> Result<Vec<Case>> {
     let differences = Arc::new(Differences::load()?);
     let mut cases = Vec::new();
     let mut compared = Vec::new();
+    let mut unused_rows: BTreeSet<_> = SUITES.iter().map(|suite| suite.name).collect();
     // The preload's module runs its own suite.
     for (directory, program) in programs()?.into_iter().filter(|(suite, _)| suite != "preload") {
         let executable = build::compiled(&format!("{directory}/{program}"));
         for case in list(&executable)? {
             let name = format!("{directory}::{program}::{case}");
             let suite = row_for(&name);
+            unused_rows.retain(|row| !is_within(&name, row));
             let command = command(suite, &directory, &executable, &case);
             for &kind in suite.machines {
                 if suite.mode == Mode::Differential {
@@ -50,6 +52,11 @@ pub fn cases() -> Result<Vec<Case>> {
     }
     cases.push(Case::new(Kind::Host, "differences::name_only_compared_cases", move |_| {
         differences.check_names(&compared)
+    }));
+    // A misspelt row would leave its cases uncompared, or off their other machines.
+    cases.push(Case::new(Kind::Host, "suites::name_only_existing_cases", move |_| {
+        ensure!(unused_rows.is_empty(), "these rows of suites.rs name no case: {unused_rows:?}");
+        Ok(())
     }));
     cases.push(Case::new(Kind::Host, "differential::every_export_is_called", |_| {
         every_export_is_called()
@@ -115,7 +122,7 @@ pub fn list(executable: &Path) -> Result<Vec<String>> {
 pub fn row_for(name: &str) -> &'static Suite {
     SUITES
         .iter()
-        .filter(|suite| format!("{name}::").starts_with(&format!("{}::", suite.name)))
+        .filter(|suite| is_within(name, suite.name))
         .max_by_key(|suite| suite.name.len())
         .unwrap_or(&DEFAULT)
 }
@@ -143,7 +150,17 @@ fn run(
 }
 
 pub fn run_ours(machine: &mut Machine, suite: &Suite, command: Command) -> Result<Process> {
-    let process = run(machine, suite, command, Library::Preloaded)?;
+    run_on(machine, suite, command, Library::Preloaded)
+}
+
+/// The case must pass or skip.
+pub fn run_on(
+    machine: &mut Machine,
+    suite: &Suite,
+    command: Command,
+    library: Library,
+) -> Result<Process> {
+    let process = run(machine, suite, command, library)?;
     if process.status == Some(Status::Exited(EXIT_SKIPPED)) {
         return Err(Skip::because(
             process.stderr.trim().replace("skipped: ", "").replace('\n', "; "),
