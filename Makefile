@@ -36,7 +36,7 @@ bench:
 test:
 	scripts/install-deps.sh test
 	cargo build --release
-	cargo test --workspace --exclude compat-tests
+	cargo test --workspace --exclude compat-tests -- --include-ignored
 	cargo test -p compat-tests
 	cargo run --quiet -p compat-tests --bin bench -- --list >/dev/null
 

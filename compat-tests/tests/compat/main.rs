@@ -4,12 +4,14 @@ mod c_programs;
 mod command;
 mod differences;
 mod distro_programs;
+mod kernel_log;
 mod link_faults;
 mod memcheck;
 mod packaging;
 mod personalities;
 mod preload;
 mod runner;
+mod sanitizer;
 mod self_checks;
 mod suites;
 
@@ -28,6 +30,7 @@ fn main() -> Result<ExitCode> {
     cases.extend(packaging::cases()?);
     cases.extend(personalities::cases()?);
     cases.extend(preload::cases()?);
+    cases.extend(sanitizer::cases()?);
     cases.extend(self_checks::cases());
-    Ok(runner::run(arguments, &filters, cases))
+    runner::run(arguments, &filters, cases)
 }

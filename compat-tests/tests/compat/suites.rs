@@ -50,6 +50,8 @@ const CORE_SOCKETS: Suite = Suite { machines: &[Kind::Main, Kind::Oldest, Kind::
 pub const SUITES: &[Suite] = &[
     Suite { name: "cm::fail_over", wrecks_network: true, ..DEFAULT },
     Suite { name: "cm::ibacm_faults", private_mounts: true, ..DEFAULT },
+    // It makes the kernel leak: see kernel-warnings.txt.
+    Suite { name: "cm::notify::path_migration", wrecks_network: true, ..DEFAULT },
     Suite { name: "cm::qos", private_mounts: true, ..DEFAULT },
     Suite { name: "cm::short_path", machines: ON_EACH_KERNEL.machines, ..DEFAULT },
     Suite { name: "differential", ..COMPARED },
