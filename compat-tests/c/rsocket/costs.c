@@ -1,6 +1,7 @@
 /* What connections cost: descriptors, threads, memory, wake-ups and system calls. */
 #include <linux/filter.h>
 #include <linux/seccomp.h>
+#include <sched.h>
 #include <sys/ioctl.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
@@ -8,6 +9,9 @@
 
 #include "support/process.h"
 #include "tasks.h"
+
+/* The main thread, the reactor, and the worker that stays. */
+enum { LASTING_THREADS = 3 };
 
 static bool descriptor_is(int fd, const char *kind)
 {
@@ -112,8 +116,7 @@ CASE(a_connection_takes_no_thread_and_no_kernel_socket)
 		OK(repoll_ctl(repoll_create(0), EPOLL_CTL_ADD, pairs[i].server,
 			      &(struct epoll_event){ .events = EPOLLIN }));
 	}
-	/* This one, the reactor, and the worker that stays. */
-	WAIT_UNTIL(status_field("Threads:") == 3);
+	WAIT_UNTIL(status_field("Threads:") == LASTING_THREADS);
 	CHECK_EQ(count_descriptors("socket:"), sockets);
 	CHECK_EQ(count_descriptors("pipe:"), pipes);
 }
@@ -138,15 +141,15 @@ CASE(closed_connections_give_back_descriptors_and_pinned_memory)
 	WAIT_UNTIL(status_field("VmPin:") <= (pinned + 3 * peak) / 4);
 }
 
-/* Whether any thread woke while this one slept, which itself takes one switch. */
-static bool sleeps_undisturbed(void)
+/* Sleeping takes one switch of this thread's own. */
+static void check_no_thread_wakes(void)
 {
 	struct rusage before, after;
 
 	OK(getrusage(RUSAGE_SELF, &before));
 	OK(poll(NULL, 0, 2100));
 	OK(getrusage(RUSAGE_SELF, &after));
-	return after.ru_nvcsw - before.ru_nvcsw <= 1;
+	CHECK_EQ(after.ru_nvcsw - before.ru_nvcsw, 1);
 }
 
 CASE(an_idle_process_never_wakes)
@@ -163,7 +166,10 @@ CASE(an_idle_process_never_wakes)
 	task_block(receive_byte, datagram);
 	task_block(poll_for_input, pair.client);
 	task_block(wait_on_set, set);
-	WAIT_UNTIL(sleeps_undisturbed());
+	/* Spare workers leave after an idle second, and the last finds then that it is to stay. */
+	WAIT_UNTIL(status_field("Threads:") == LASTING_THREADS + 5);
+	sleep(2);
+	check_no_thread_wakes();
 }
 
 static atomic_int notifications = -1, doorbells, other_calls;
@@ -203,7 +209,18 @@ static void watch_system_calls(void)
 	CHECK(notifications >= 0);
 }
 
-/* The slack is for credits, and for a lock that another thread happens to hold. */
+/* No thread that is started later is preempted by another, so none is found holding a lock. */
+static void take_turns_on_one_cpu(void)
+{
+	cpu_set_t one = { 0 };
+
+	CPU_SET(sched_getcpu(), &one);
+	OK(sched_setaffinity(0, sizeof(one), &one));
+	if (sched_setscheduler(0, SCHED_FIFO, &(struct sched_param){ 1 }))
+		case_skip("real-time scheduling is not allowed");
+}
+
+/* The slack is for credits, and for waking the reactor to send merged bytes. */
 static bool transfers_without_system_calls(struct pair pair)
 {
 	enum { CALLS = 100, SLACK = CALLS / 10 };
@@ -227,6 +244,8 @@ static bool transfers_without_system_calls(struct pair pair)
 
 CASE(a_call_that_need_not_sleep_makes_no_system_call)
 {
+	take_turns_on_one_cpu();
+
 	struct pair pair = open_pair();
 
 	CHECK(talks(pair.client, pair.server));
@@ -235,7 +254,5 @@ CASE(a_call_that_need_not_sleep_makes_no_system_call)
 	CHECK(getppid() >= 0);
 	counting = false;
 	CHECK_EQ(other_calls, 1);
-	/* On a busy machine a lock's holder is often preempted. A call of ours would be in every round. */
-	for (int round = 0; !transfers_without_system_calls(pair); round++)
-		CHECK(round < 30);
+	CHECK(transfers_without_system_calls(pair));
 }

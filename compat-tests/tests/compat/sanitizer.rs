@@ -13,7 +13,8 @@ const SUITES: &[&str] = &["sockets", "rsocket"];
 const LEFT_OUT: &[&str] = &[
     // Shadow memory, red zones and freed blocks in quarantine are all resident.
     "rsocket::costs::an_idle_end_takes_at_most_420_kb",
-    // It shows only that so many fit, and is by far the slowest.
+    // These show only that so many fit, and are by far the slowest.
+    "rsocket::bursts::two_thousand_connects_at_once_are_all_served",
     "rsocket::costs::one_process_holds_a_thousand_connected_sockets",
     // The sanitizer's allocator makes system calls of its own.
     "rsocket::costs::a_call_that_need_not_sleep_makes_no_system_call",
