@@ -69,7 +69,12 @@ impl Label {
         for (byte, pair) in label.as_mut_bytes().iter_mut().zip(digits.chunks(2)) {
             *byte = u8::from_str_radix(str::from_utf8(pair).ok()?, 16).ok()?;
         }
-        Some(label)
+        // Another spelling is another name, which anybody could bind.
+        name_for(label.as_bytes()).is_ok_and(|exact| exact.bytes() == name.bytes()).then_some(label)
+    }
+
+    pub fn broker(&self) -> Broker {
+        self.broker
     }
 
     pub fn rsocket(&self) -> c_int {
@@ -106,30 +111,16 @@ impl Label {
     pub fn open(&self, flags: c_int) -> Result<c_int> {
         bound(self.as_bytes(), flags)
     }
-
-    /// Connects the anchor `fd` to its owner's broker, unless that has been done.
-    pub fn call_broker(&self, fd: c_int) {
-        let Ok(broker) = name_for(&self.broker) else { return };
-        // The broker's queue may be full, which a non-blocking anchor does not wait out.
-        while matches!(Kernel(fd).connect(&broker), Err(Errno::EINTR | Errno::EAGAIN)) {
-            std::thread::yield_now();
-        }
-    }
 }
 
-pub fn open_broker(broker: Broker) -> Result<c_int> {
-    let fd = bound(&broker, libc::SOCK_NONBLOCK)?;
-    Kernel(fd).listen(c_int::MAX).map(|()| fd).inspect_err(|_| os::close(fd))
-}
-
-fn bound(identity: &[u8], flags: c_int) -> Result<c_int> {
+pub fn bound(identity: &[u8], flags: c_int) -> Result<c_int> {
     let name = name_for(identity)?;
     let fd = socket::open(libc::AF_UNIX, libc::SOCK_STREAM | flags)?;
     Kernel(fd).bind(&name).map(|()| fd).inspect_err(|_| os::close(fd))
 }
 
 /// In hexadecimal, since tools read these names from `/proc/net/unix` as text.
-fn name_for(identity: &[u8]) -> Result<Address> {
+pub fn name_for(identity: &[u8]) -> Result<Address> {
     let mut path = [0; PREFIX.len() + 2 * size_of::<Label>()];
     let nibbles = identity.iter().flat_map(|byte| [byte >> 4, byte & 15]);
     let digits = nibbles.map(|nibble| nibble + if nibble < 10 { b'0' } else { b'a' - 10 });

@@ -9,13 +9,14 @@ use crate::anchor::Label;
 use crate::descriptors::{Own, hide};
 use crate::keeper::Topic;
 use crate::os::socket::{Kernel, Rdma};
+use crate::proto::address::Address;
 use crate::relay::{self, Relay};
 use crate::sets::{Holders, Place};
 use crate::slots::{self, Role};
 use crate::state::State;
 use crate::sys::heap;
 use crate::sys::log::{info, warning};
-use crate::{options, os, polling, sharing};
+use crate::{broker, options, os, polling, sharing};
 
 pub struct Connection {
     pub label: Label,
@@ -24,21 +25,59 @@ pub struct Connection {
     pub relay: Option<Relay>,
     /// The process's count of forks when it was made, or `None` once it has left by another way.
     forks: Option<u64>,
+    /// We have seen the anchor connected, so the first call from its name is its own.
+    has_called: bool,
 }
 
+impl Connection {
+    /// Whether a call from the anchor's name is the anchor's, and not from a socket that another
+    /// user has bound since it was closed. A worker that holds the anchor may be of any user.
+    fn is_called_by(&self, user: libc::uid_t) -> bool {
+        let is_connected = |&fd| Label::of(fd) == Some(self.label) && Kernel(fd).peer().is_ok();
+        user == broker::user() || self.has_called || self.holders.fds.iter().any(is_connected)
+    }
+}
+
+/// Names that are tried for an anchor. Another user can guess the first, and take it.
+const NAMES: usize = 8;
+
 impl State {
+    fn bind_anchor(&mut self, rsocket: c_int, ends: Ends, flags: c_int) -> Result<(Label, Own)> {
+        let keeper = self.keeper()?;
+        for _ in 0..NAMES {
+            self.serial = self.serial.wrapping_add(1);
+            let label = Label::new(keeper.broker, self.serial, rsocket, ends);
+            let anchor = match label.open(flags) {
+                Err(Errno::EADDRINUSE) => {
+                    self.serial = os::process::random() as u16;
+                    continue;
+                }
+                opened => Own(opened?),
+            };
+            // Whoever had the name before may have left a call, which must be refused first.
+            if Kernel(keeper.broker_socket).poll(libc::POLLIN, 0) != 0 {
+                self.accept_claims(keeper.broker_socket)?;
+            }
+            return Ok((label, anchor));
+        }
+        Err(Errno::EADDRINUSE)
+    }
+
     fn open_anchor(&mut self, rsocket: c_int, ends: Ends, flags: c_int) -> Result<Own> {
         if rsocket as usize >= slots::LIMIT {
             return Err(Errno::EMFILE);
         }
-        self.serial = self.serial.wrapping_add(1);
-        let label = Label::new(self.keeper()?.broker, self.serial, rsocket, ends);
-        let anchor = Own(label.open(flags)?);
+        let (label, anchor) = self.bind_anchor(rsocket, ends, flags)?;
         sharing::set_wanted(label, false);
         options::copy_timeouts(Rdma(rsocket), Kernel(anchor.0));
         Rdma(rsocket).set_nonblocking(flags & libc::SOCK_NONBLOCK != 0);
-        let connection =
-            Connection { label, holders: Holders::default(), relay: None, forks: Some(self.forks) };
+        let connection = Connection {
+            label,
+            holders: Holders::default(),
+            relay: None,
+            forks: Some(self.forks),
+            has_called: false,
+        };
         self.connections.insert(rsocket as u64, connection)?;
         Ok(anchor)
     }
@@ -113,13 +152,23 @@ impl State {
 
     /// Claims one of our own anchors.
     pub fn start_relay(&mut self, rsocket: c_int) {
-        // This empties the broker's queue, which we could not wait for.
         self.answer_claims();
-        if let Some(connection) = self.connections.get(rsocket as u64)
-            && let Some(&fd) = connection.holders.fds.first()
-        {
-            connection.label.call_broker(fd);
-            self.answer_claims();
+        let Some(connection) = self.connections.get_mut(rsocket as u64) else { return };
+        let Some(&fd) = connection.holders.fds.first() else { return };
+        if Label::of(fd) != Some(connection.label) {
+            return;
+        }
+        let private = broker::call_privately(fd);
+        if private.is_err() {
+            broker::call(connection.label, fd, broker::user());
+        }
+        connection.has_called = Kernel(fd).peer().is_ok();
+        match private {
+            Ok((listener, spare)) => {
+                drop(spare);
+                let _ = self.accept_claims(listener.0);
+            }
+            Err(_) => self.answer_claims(),
         }
     }
 
@@ -131,45 +180,61 @@ impl State {
 
     /// Relays each connection whose anchor has called the broker.
     pub fn answer_claims(&mut self) {
-        sharing::answering(|| self.accept_claims());
+        let Some(keeper) = self.keeper else { return };
+        sharing::answering(|| _ = self.accept_claims(keeper.broker_socket));
     }
 
-    fn accept_claims(&mut self) {
-        let Some(keeper) = self.keeper else { return };
-        loop {
-            let (local, caller) = match Kernel(keeper.broker_socket).accept(libc::SOCK_CLOEXEC) {
-                Ok(accepted) => accepted,
-                Err(Errno::EAGAIN) => return,
+    /// Takes every call that was waiting, but does not let a flood of them keep the lock.
+    fn accept_claims(&mut self, listener: c_int) -> Result<()> {
+        for _ in 0..=broker::BACKLOG {
+            match Kernel(listener).accept(libc::SOCK_CLOEXEC) {
+                Ok((local, caller)) => self.take_claim(local, &caller),
+                Err(Errno::EAGAIN) => return Ok(()),
                 Err(error) => {
                     warning!("a shared connection waits to be relayed: {error}");
-                    return self.retry_claims_soon();
+                    self.retry_claims_soon();
+                    return Err(error);
                 }
-            };
-            let (Ok(local), Some(label)) = (hide(Ok(local)), Label::parse(&caller)) else {
-                continue;
-            };
-            let rsocket = label.rsocket();
-            let claimed = self.connections.get_mut(rsocket as u64);
-            let Some(connection) = claimed.filter(|it| it.label == label && it.relay.is_none())
-            else {
-                continue;
-            };
-            info!("connection with {} is now relayed", label.peer());
-            let _ = Rdma(rsocket).set_option(libc::SOL_SOCKET, libc::SO_RCVLOWAT, &1);
-            let watched = [rsocket, local.0]
-                .into_iter()
-                .try_for_each(|fd| keeper.watch(fd, relay::EVENTS, Topic::Relay, rsocket));
-            let claimant = Kernel(local.0).option::<u32>(libc::SOL_SOCKET, libc::SO_PEERCRED);
-            connection.forks.take_if(|_| claimant != Ok(slots::owner()));
-            connection.relay = Some(Relay::new(local));
-            let mut holders = mem::take(&mut connection.holders);
-            holders.assign(Role::Plain);
-            self.place_watches(&mut holders, Place::Nowhere(rsocket));
-            self.place_watches(&mut holders, Place::Kernel);
-            polling::RELAYED.fire();
-            if watched.is_err() {
-                self.end_connection(rsocket);
             }
+        }
+        self.retry_claims_soon();
+        Ok(())
+    }
+
+    /// Starts the relay, or else hangs up on the caller and leaves the connection as it is.
+    fn take_claim(&mut self, local: c_int, caller: &Address) {
+        let (Ok(local), Some(label), Some(keeper)) =
+            (hide(Ok(local)), Label::parse(caller), self.keeper)
+        else {
+            return;
+        };
+        let rsocket = label.rsocket();
+        let claimed = self.connections.get_mut(rsocket as u64);
+        let claimed = claimed.filter(|it| it.label == label && it.relay.is_none());
+        let (Some(connection), Ok(claimant)) = (claimed, Kernel(local.0).credentials()) else {
+            return;
+        };
+        if !connection.is_called_by(claimant.uid) {
+            return warning!(
+                "connection with {} is refused to user {}",
+                label.peer(),
+                claimant.uid
+            );
+        }
+        info!("connection with {} is now relayed", label.peer());
+        let _ = Rdma(rsocket).set_option(libc::SOL_SOCKET, libc::SO_RCVLOWAT, &1);
+        let watched = [rsocket, local.0]
+            .into_iter()
+            .try_for_each(|fd| keeper.watch(fd, relay::EVENTS, Topic::Relay, rsocket));
+        connection.forks.take_if(|_| claimant.pid.cast_unsigned() != slots::owner());
+        connection.relay = Some(Relay::new(local));
+        let mut holders = mem::take(&mut connection.holders);
+        holders.assign(Role::Plain);
+        self.place_watches(&mut holders, Place::Nowhere(rsocket));
+        self.place_watches(&mut holders, Place::Kernel);
+        polling::RELAYED.fire();
+        if watched.is_err() {
+            self.end_connection(rsocket);
         }
     }
 
@@ -188,4 +253,4 @@ impl State {
 }
 
 /// The local address and the peer's.
-pub type Ends = [crate::proto::address::Address; 2];
+pub type Ends = [Address; 2];

@@ -5,14 +5,14 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::time::Instant;
 
 use crate::abi::Result;
-use crate::anchor::{self, Broker};
+use crate::anchor::Broker;
 use crate::descriptors::{Own, hide, note_use};
 use crate::os::events::{self, NO_EVENT};
 use crate::os::socket::Rdma;
 use crate::os::{process, symbols};
 use crate::slots::{CALLER, Caller};
 use crate::state::{self, CHANGED, State};
-use crate::{ending, polling, startup};
+use crate::{broker, ending, polling, startup};
 
 /// What an event is about. Its data also holds an rsocket, or a listener's key.
 #[derive(Clone, Copy)]
@@ -39,8 +39,8 @@ pub struct Keeper {
 
 impl Keeper {
     fn start() -> Result<Self> {
-        let [broker @ .., _, _] = process::random().to_ne_bytes();
-        let (alarm, socket) = (hide(events::open_counter())?, hide(anchor::open_broker(broker))?);
+        let broker = broker::new_name();
+        let (alarm, socket) = (hide(events::open_counter())?, hide(broker::open(broker))?);
         polling::prepare()?;
         let set = events::open_rdma_set()?;
         let keeper = Self { set, alarm: alarm.0, broker, broker_socket: socket.0 };

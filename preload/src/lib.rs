@@ -9,6 +9,7 @@
 mod exports;
 
 mod anchor;
+mod broker;
 mod config;
 mod connecting;
 mod connection;

@@ -12,7 +12,8 @@ use crate::os::memory::Mapped;
 use crate::os::{self, quietly};
 use crate::slots::{self, Role};
 use crate::startup::Reason;
-use crate::{listener, rendezvous, state};
+use crate::sys::cancel;
+use crate::{broker, listener, rendezvous, state};
 
 /// What a whole family of forks shares.
 #[derive(FromZeros)]
@@ -91,9 +92,11 @@ fn pass_on(fd: c_int) {
             state::with(|state| state.fall_back(rsocket, Reason::Because("the socket is shared")));
         }
         Role::Invited | Role::Inviting if is_owner && rendezvous::complete(fd) => hand_over(fd),
-        Role::Direct(_) | Role::Inherited => {
+        role @ (Role::Direct(_) | Role::Inherited) => {
             if let Some(label) = Label::of(fd) {
-                quietly(|| label.call_broker(fd));
+                let inherited = slots::slot(fd).filter(|_| role == Role::Inherited);
+                let owner = inherited.map_or_else(broker::user, |it| it.brokers_user.load(SeqCst));
+                quietly(|| cancel::shielded(|| broker::call(label, fd, owner)));
                 FAMILY.get().inspect(|family| _ = family.claims.fetch_add(1, SeqCst));
             }
             if is_owner {

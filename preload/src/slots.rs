@@ -88,6 +88,8 @@ pub struct Slot {
     pub kernel_goes_first: AtomicBool,
     /// For a fresh socket, the count of [`FORKS`] when it was made.
     pub forks: AtomicU32,
+    /// For an inherited anchor, the user that runs its owner's broker.
+    pub brokers_user: AtomicU32,
     /// One more than the epoll set that a socket joined before it connected, and with what.
     early_set: AtomicI32,
     early_events: AtomicU32,

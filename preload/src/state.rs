@@ -161,7 +161,10 @@ pub extern "C" fn after_fork_in_child() {
                 quietly(|| cancel::shielded(|| os::close(fd)));
                 Role::Plain
             }
-            Role::Direct(_) => Role::Inherited,
+            Role::Direct(_) => {
+                slots::slot(fd).inspect(|it| it.brokers_user.store(crate::broker::user(), SeqCst));
+                Role::Inherited
+            }
             Role::Set(_) | Role::ListenerSet => Role::InheritedSet,
             role => role,
         };

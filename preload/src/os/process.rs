@@ -98,6 +98,11 @@ pub fn main_thread_is_gone() -> bool {
     status("State:", |state| Some(state.starts_with('Z'))) == Some(true)
 }
 
+pub fn user() -> libc::uid_t {
+    // SAFETY: there are no pointers.
+    unsafe { libc::geteuid() }
+}
+
 pub fn is_main_thread() -> bool {
     // SAFETY: there are no pointers.
     unsafe { libc::gettid() == libc::getpid() }

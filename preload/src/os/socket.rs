@@ -141,6 +141,12 @@ impl Socket {
         self.read_option(level, name, value.as_mut_bytes()).map(|_| value)
     }
 
+    /// Those of a Unix socket's peer, from when it connected or began to listen.
+    pub fn credentials(self) -> Result<libc::ucred> {
+        let [pid, uid, gid]: [u32; 3] = self.option(libc::SOL_SOCKET, libc::SO_PEERCRED)?;
+        Ok(libc::ucred { pid: pid.cast_signed(), uid, gid })
+    }
+
     pub fn set_option<T>(self, level: c_int, name: c_int, value: &T) -> Result<()>
     where
         T: IntoBytes + Immutable + ?Sized,

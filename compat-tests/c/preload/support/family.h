@@ -2,6 +2,8 @@
 #ifndef COMPAT_FAMILY_H
 #define COMPAT_FAMILY_H
 
+#include <dlfcn.h>
+
 #include "tasks.h"
 
 /* Runs the statements in a forked child, which then exits with 0. Gives the child's id. */
@@ -26,6 +28,9 @@ bool is_echoed(int fd);
 
 /* A TCP socket of which the preload knows nothing, as in a program without it. */
 int plain_socket(void);
+
+/* libc's own function, as a program without the preload calls it. */
+#define UNSEEN(name) ((__typeof__(name) *)dlsym(dlopen("libc.so.6", RTLD_NOW), #name))
 
 /* A new epoll set with one member, whose data is its descriptor. */
 int set_of(int fd, uint32_t events);
