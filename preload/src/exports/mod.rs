@@ -15,6 +15,7 @@ macro_rules! exports {
 
 mod data;
 mod descriptors;
+mod exit;
 mod processes;
 mod sockets;
 mod waiting;

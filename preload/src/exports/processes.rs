@@ -1,4 +1,4 @@
-//! Calls that we only need to hear of beforehand, and the start and end of the process.
+//! Calls that we only need to hear of beforehand, and the start of the process.
 
 use std::ffi::{c_int, c_void};
 
@@ -95,35 +95,16 @@ extern "C" fn missing() -> c_int {
     -1
 }
 
-exports!(
-    fn _exit(status: c_int) {
-        ending::before_exit(false);
-        real::_exit(status);
-    }
-
-    fn _Exit(status: c_int) {
-        _exit(status);
-    }
-);
-
 /// Looking a function up is not safe in a signal handler, so all are looked up now. Constructors
 /// that run before this one look up what they call.
 extern "C" fn start() {
     real::look_up_all();
     super::descriptors::SYSCALL.next();
     look_up_hooked();
+    super::exit::register();
     process::on_fork(Some(state::count_fork), None, None);
-}
-
-/// Runs after the program's `atexit` handlers, which may still use their sockets.
-extern "C" fn finish() {
-    ending::before_exit(true);
 }
 
 #[used]
 #[unsafe(link_section = ".init_array")]
 static START: extern "C" fn() = start;
-
-#[used]
-#[unsafe(link_section = ".fini_array")]
-static FINISH: extern "C" fn() = finish;

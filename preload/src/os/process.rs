@@ -128,7 +128,7 @@ pub fn fork() -> Result<libc::pid_t> {
     checked(unsafe { libc::fork() })
 }
 
-/// What `exit` does to stdio's streams as its last step.
+/// What `exit` does to stdio's streams as its last step. Call it after all other handlers.
 pub fn flush_streams() {
     // SAFETY: the process is ending.
     unsafe { fcloseall() };

@@ -1,9 +1,11 @@
 //! The functions that our exports stand in front of, and those of librdmacm.
 
 use std::ffi::{CStr, CString, OsStr, c_int, c_long, c_uint, c_ulong, c_void};
+use std::ops::Range;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::Path;
 use std::ptr;
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicPtr, Ordering};
 
 use libc::{
@@ -13,6 +15,9 @@ use libc::{
 
 use crate::abi::Errno;
 use crate::abi::verbs::{ibv_comp_channel, ibv_context};
+
+pub type ExitHandler = unsafe extern "C" fn(*mut c_void);
+pub type StatusHandler = unsafe extern "C" fn(c_int, *mut c_void);
 
 /// A function that is looked up by name on first use.
 pub struct Symbol {
@@ -180,6 +185,8 @@ libraries! {
             timeout: *const timespec, mask: *const sigset_t
         ) -> c_int;
         _exit(status: c_int) -> c_long;
+        __cxa_atexit(handler: Option<ExitHandler>, argument: *mut c_void, file: *mut c_void) -> c_int;
+        on_exit(handler: Option<StatusHandler>, argument: *mut c_void) -> c_int;
     }
     rdma {
         rdma_get_devices(count: *mut c_int) -> isize;
@@ -201,8 +208,41 @@ pub fn load_librdmacm() -> bool {
     let library = open(SONAME, libc::RTLD_NOLOAD)
         .or_else(|| ["librdmacm.so", "../librdmacm.so.1"].into_iter().find_map(beside))
         .or_else(|| open(SONAME, 0));
-    library.inspect(|&library| LIBRDMACM.store(library, Ordering::Relaxed)).is_some()
-        && rdma::look_up_all()
+    let Some(library) = library else { return false };
+    LIBRDMACM.store(library, Ordering::Relaxed);
+    let _ = CODE.set(segment_of(Symbol::new("rsocket\0").within(|| library).addr()));
+    rdma::look_up_all()
+}
+
+/// Where librdmacm's functions are.
+static CODE: OnceLock<Range<usize>> = OnceLock::new();
+
+pub fn is_librdmacms(function: usize) -> bool {
+    CODE.get().is_some_and(|code| code.contains(&function))
+}
+
+fn segment_of(address: usize) -> Range<usize> {
+    unsafe extern "C" fn widen(
+        file: *mut libc::dl_phdr_info,
+        _: usize,
+        range: *mut c_void,
+    ) -> c_int {
+        // SAFETY: libc describes a loaded file, and `range` is the one below.
+        let (file, headers, range) = unsafe {
+            let headers = std::slice::from_raw_parts((*file).dlpi_phdr, (*file).dlpi_phnum.into());
+            (&*file, headers, &mut *range.cast::<Range<usize>>())
+        };
+        let mut segments = headers.iter().filter(|it| it.p_type == libc::PT_LOAD).map(|it| {
+            let start = file.dlpi_addr.wrapping_add(it.p_vaddr) as usize;
+            start..start + it.p_memsz as usize
+        });
+        segments.find(|it| it.contains(&range.start)).map(|found| *range = found).is_some().into()
+    }
+
+    let mut range = address..address;
+    // SAFETY: the range outlives the call.
+    unsafe { libc::dl_iterate_phdr(Some(widen), (&raw mut range).cast()) };
+    range
 }
 
 fn open(name: &CStr, flags: c_int) -> Option<*mut c_void> {

@@ -24,6 +24,7 @@ const ROWS: &[Row] = &[
     Row { name: "preload::calls::", machines: BOTH, compared_on: &[Kind::Host] },
     // These are run by `programs`.
     Row { name: "preload::ends::", machines: &[], compared_on: &[] },
+    Row { name: "preload::exit::", machines: BOTH, compared_on: &[Kind::Host] },
     Row { name: "preload::harmless::", machines: BOTH, compared_on: BOTH },
     Row { name: "preload::sharing::", machines: BOTH, compared_on: &[Kind::Host] },
     Row { name: "", machines: &[Kind::Main], compared_on: &[] },
