@@ -10,15 +10,13 @@ use std::time::{Duration, Instant};
 
 use crate::anchor::Label;
 use crate::connection::Connection;
-use crate::os::{self, events, process};
-use crate::slots::{self, Caller, Role};
+use crate::os::{self, events, process, threads};
+use crate::slots::{self, CALLER, Caller, Role};
 use crate::state::{self, CHANGED, State};
 use crate::sys::log::warning;
 use crate::sys::{cancel, fd::Fd, heap};
 use crate::{config, sharing};
 
-/// The keeper, and librdmacm's service thread.
-const OUR_THREADS: usize = 2;
 /// While the process ends, the keeper reports this often. One that has stopped is given up on.
 const REPORT_EVERY: Duration = Duration::from_millis(250);
 const PATIENCE: Duration = Duration::from_secs(6);
@@ -46,7 +44,7 @@ fn owns_rdma() -> bool {
 }
 
 fn is_single_threaded() -> bool {
-    process::status_figure("Threads:").is_some_and(|threads| threads <= 1 + OUR_THREADS)
+    threads::of_program() == Some(1)
 }
 
 /// The program's open descriptors.
@@ -200,16 +198,15 @@ pub fn exit_with_last_thread() {
     extern "C" fn watch(_: *mut c_void) -> *mut c_void {
         loop {
             std::thread::sleep(REPORT_EVERY);
-            // The main thread stays in the count, and this one is in it too.
-            if process::status_figure("Threads:") == Some(2 + OUR_THREADS)
-                && process::main_thread_is_gone()
-            {
+            if process::main_thread_is_gone() && is_single_threaded() {
+                // The exit handlers are the program's.
+                CALLER.set(Caller::Program);
                 std::process::exit(0)
             }
         }
     }
     if MAIN_HAS_LEFT.swap(false, SeqCst) {
-        let _ = process::spawn(c"rspreload", watch);
+        let _ = threads::spawn(c"rspreload", watch);
     }
 }
 

@@ -9,8 +9,7 @@ use crate::anchor::Broker;
 use crate::descriptors::{Own, hide, note_use};
 use crate::os::events::{self, NO_EVENT};
 use crate::os::socket::Rdma;
-use crate::os::{process, symbols};
-use crate::slots::{CALLER, Caller};
+use crate::os::{symbols, threads};
 use crate::state::{self, CHANGED, State};
 use crate::{broker, ending, polling, startup};
 
@@ -47,7 +46,7 @@ impl Keeper {
         keeper
             .watch(alarm.0, libc::EPOLLIN, Topic::Alarm, 0)
             .and_then(|()| keeper.watch(socket.0, libc::EPOLLIN | libc::EPOLLET, Topic::Claim, 0))
-            .and_then(|()| process::spawn(c"rspreload", run))
+            .and_then(|()| threads::spawn(c"rspreload", run))
             .inspect_err(|_| Rdma(set).close())?;
         ending::ALARM.store(alarm.0, SeqCst);
         ending::exit_with_last_thread();
@@ -97,7 +96,6 @@ impl State {
 }
 
 extern "C" fn run(_: *mut c_void) -> *mut c_void {
-    CALLER.set(Caller::Library);
     let Some(keeper) = state::with(|state| state.keeper) else { return std::ptr::null_mut() };
     let (mut ready, mut count) = ([NO_EVENT; 16], 0);
     loop {

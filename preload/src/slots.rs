@@ -206,14 +206,6 @@ pub fn is_program() -> bool {
     matches!(caller(), Caller::Program | Caller::Rsocket)
 }
 
-/// Recognises librdmacm's service thread, which begins by waiting on a set of its own.
-#[inline]
-pub fn note_wait(set: c_int) {
-    if get(set) == Role::Hidden && caller() == Caller::Program && is_owner() {
-        CALLER.set(Caller::Library);
-    }
-}
-
 /// The role that this thread's call must honour.
 #[inline]
 pub fn role(fd: c_int) -> Role {

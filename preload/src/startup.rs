@@ -99,6 +99,7 @@ fn start() -> Verdict<Selection> {
         return Err(wrong_library());
     }
     sharing::prepare()?;
+    os::threads::prepare()?;
     LazyLock::force(&state::CHANGED);
     state::with(|_| ());
     slots::take_ownership();

@@ -1,6 +1,6 @@
 //! Closing, duplicating and controlling descriptors.
 
-use std::ffi::{c_int, c_long, c_uint, c_ulong, c_void};
+use std::ffi::{CStr, c_char, c_int, c_long, c_uint, c_ulong, c_void};
 
 use super::status;
 use crate::abi::verbs::{ibv_comp_channel, ibv_context};
@@ -13,6 +13,7 @@ use crate::slots::{self, Caller, Role};
 use crate::{config, sharing, startup, state, transfer};
 
 const SIOCATMARK: c_ulong = 0x8905;
+const DEVICES: [&[u8]; 2] = [b"/dev/infiniband/", b"/dev/char/"];
 
 pub(super) static SYSCALL: Symbol = Symbol::new("syscall\0");
 
@@ -98,6 +99,16 @@ exports!(
             }
             fd => descriptors::opened(fd),
         }
+    }
+
+    // librdmacm may open a CM channel at any time, which must not take a low number either.
+    fn open(path: *const c_char, flags: c_int, mode: c_uint) -> c_int {
+        let fd = real::open(path, flags, mode);
+        let is_device = |directory: &&[u8]| CStr::from_ptr(path).to_bytes().starts_with(directory);
+        if fd >= 0 && slots::caller() == Caller::Library && DEVICES.iter().any(is_device) {
+            return descriptors::opened_by_library(fd);
+        }
+        fd
     }
 
     // The kernel gives a channel the lowest free number, which the program may have plans for.

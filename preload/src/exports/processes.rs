@@ -1,10 +1,10 @@
-//! Calls that we only need to hear of beforehand, and the start of the process.
+//! Calls that we only need to hear of beforehand, and the start of the process and its threads.
 
 use std::ffi::{c_int, c_void};
 
 use crate::abi::Errno;
-use crate::os::symbols::{Symbol, real};
-use crate::os::{process, quietly};
+use crate::os::symbols::{self, Symbol, ThreadBody, real};
+use crate::os::{process, quietly, threads};
 use crate::{ending, sharing, state};
 
 /// The body of an export that calls `$before` with its first two arguments, and then jumps to the
@@ -94,6 +94,20 @@ extern "C" fn missing() -> c_int {
     Errno::ENOSYS.set();
     -1
 }
+
+exports!(
+    fn pthread_create(
+        thread: *mut libc::pthread_t,
+        attributes: *const libc::pthread_attr_t,
+        body: Option<ThreadBody>,
+        argument: *mut c_void,
+    ) -> c_int {
+        match body.filter(|&body| symbols::is_librdmacms(body as usize)) {
+            Some(body) => threads::create(thread, attributes, body, argument),
+            None => real::pthread_create(thread, attributes, body, argument),
+        }
+    }
+);
 
 /// Looking a function up is not safe in a signal handler, so all are looked up now. Constructors
 /// that run before this one look up what they call.

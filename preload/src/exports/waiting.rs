@@ -124,7 +124,6 @@ exports!(
     }
 
     fn epoll_wait(set: c_int, ready: *mut epoll_event, room: c_int, timeout: c_int) -> c_int {
-        slots::note_wait(set);
         wait_on_set(set, (ready, room), Ok(from_milliseconds(timeout)), ptr::null(), || {
             real::epoll_wait(set, ready, room, timeout)
         })

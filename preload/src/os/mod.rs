@@ -5,6 +5,7 @@ pub mod memory;
 pub mod process;
 pub mod socket;
 pub mod symbols;
+pub mod threads;
 
 use std::ffi::c_int;
 

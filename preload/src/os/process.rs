@@ -1,13 +1,13 @@
-//! Signals, threads, forks, and facts about this process.
+//! Signals, forks, and facts about this process.
 
-use std::ffi::{CStr, c_char, c_int, c_void};
+use std::ffi::{CStr, c_char, c_int};
 use std::ptr;
 
 use libc::sigset_t;
 
 use super::checked;
 use super::symbols::real;
-use crate::abi::{Errno, Result};
+use crate::abi::Result;
 
 unsafe extern "C" {
     static program_invocation_short_name: *const c_char;
@@ -55,20 +55,6 @@ impl Drop for Blocked {
         // SAFETY: the set outlives the call.
         unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, &self.0.0, ptr::null_mut()) };
     }
-}
-
-/// Starts a detached thread, which inherits our signal mask.
-pub fn spawn(name: &CStr, body: extern "C" fn(*mut c_void) -> *mut c_void) -> Result<()> {
-    let mut thread = 0;
-    // SAFETY: the thread takes no argument, and never ends.
-    unsafe {
-        match libc::pthread_create(&mut thread, ptr::null(), body, ptr::null_mut()) {
-            0 => libc::pthread_setname_np(thread, name.as_ptr()),
-            error => return Err(Errno(error)),
-        };
-        libc::pthread_detach(thread);
-    }
-    Ok(())
 }
 
 pub fn program_name() -> &'static [u8] {

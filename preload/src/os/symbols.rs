@@ -1,6 +1,6 @@
 //! The functions that our exports stand in front of, and those of librdmacm.
 
-use std::ffi::{CStr, CString, OsStr, c_int, c_long, c_uint, c_ulong, c_void};
+use std::ffi::{CStr, CString, OsStr, c_char, c_int, c_long, c_uint, c_ulong, c_void};
 use std::ops::Range;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::Path;
@@ -16,6 +16,7 @@ use libc::{
 use crate::abi::Errno;
 use crate::abi::verbs::{ibv_comp_channel, ibv_context};
 
+pub type ThreadBody = unsafe extern "C" fn(*mut c_void) -> *mut c_void;
 pub type ExitHandler = unsafe extern "C" fn(*mut c_void);
 pub type StatusHandler = unsafe extern "C" fn(c_int, *mut c_void);
 
@@ -183,6 +184,11 @@ libraries! {
         pselect(
             count: c_int, read: *mut fd_set, write: *mut fd_set, except: *mut fd_set,
             timeout: *const timespec, mask: *const sigset_t
+        ) -> c_int;
+        open(path: *const c_char, flags: c_int; mode: c_uint) -> c_int;
+        pthread_create(
+            thread: *mut libc::pthread_t, attributes: *const libc::pthread_attr_t,
+            body: Option<ThreadBody>, argument: *mut c_void
         ) -> c_int;
         _exit(status: c_int) -> c_long;
         __cxa_atexit(handler: Option<ExitHandler>, argument: *mut c_void, file: *mut c_void) -> c_int;
