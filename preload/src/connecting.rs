@@ -16,7 +16,7 @@ use crate::startup::{self, Reason, Verdict};
 use crate::state::{self, CHANGED, State};
 use crate::sys::log::info;
 use crate::sys::{cancel, heap, net};
-use crate::{config, options, polling, rendezvous};
+use crate::{config, options, polling, rendezvous, restrictions};
 
 /// For a host that is known to speak RDMA, and so is only busy.
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -132,8 +132,9 @@ impl State {
         if self.changed_credentials {
             return Err(Reason::Because("the process changed its credentials"));
         }
+        restrictions::check(fd)?;
         if options::needs_tcp(fd) {
-            return Err(Reason::Because("the socket has SO_BINDTODEVICE, SO_MARK or SO_ZEROCOPY"));
+            return Err(Reason::Because("the socket has SO_MARK or SO_ZEROCOPY"));
         }
         Ok(self.keeper()?)
     }

@@ -21,6 +21,7 @@ mod options;
 mod polling;
 mod relay;
 mod rendezvous;
+mod restrictions;
 mod set_wait;
 mod sets;
 mod sharing;

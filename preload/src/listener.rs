@@ -25,7 +25,7 @@ use crate::startup::{self, Reason, Verdict};
 use crate::state::{self, State};
 use crate::sys::heap;
 use crate::sys::log::info;
-use crate::{options, rendezvous};
+use crate::{options, rendezvous, restrictions};
 
 /// How long a client waits for the port's holder before other processes may have it.
 const NEGLECT: Duration = Duration::from_millis(250);
@@ -67,7 +67,7 @@ struct Doors {
 /// What a process sends to the port's holder.
 #[derive(Clone, Copy)]
 pub enum Plea {
-    /// The listener is going to a process that cannot serve RDMA.
+    /// The listener is going to a process that cannot serve RDMA, or has been restricted.
     Release,
     /// The sender waits for clients.
     Transfer,
@@ -97,6 +97,7 @@ fn listen_on_rdma(fd: c_int, backlog: c_int) {
     if options::tcp_state(fd).is_none() || !slots::is_owner() {
         return;
     }
+    quietly(|| restrictions::share_within_port(fd));
     let verdict = startup::permit(&name).and_then(|()| match slots::get(fd) {
         _ if rendezvous::is_wanted() => Err(Reason::Because("RDMAV_FORK_SAFE is set")),
         Role::Listening(_) | Role::Serving(_) => state::with(|state| {
@@ -145,7 +146,7 @@ pub fn accept(fd: c_int, flags: c_int) -> Result<(c_int, Address)> {
 }
 
 impl Listener {
-    fn key(&self) -> c_int {
+    pub fn key(&self) -> c_int {
         self.mailbox[1]
     }
 
@@ -191,11 +192,21 @@ impl Listener {
 
     fn want_port(&mut self, keeper: Verdict<Keeper>) {
         if self.port.is_none()
-            && let Err(reason) = keeper.and_then(|keeper| Ok(self.seek_port(keeper)?))
+            && let Err(reason) =
+                self.check().and(keeper).and_then(|keeper| Ok(self.seek_port(keeper)?))
         {
-            info!("listener on {} serves TCP only: {reason}", self.name);
+            self.serve_tcp_only(None, reason);
             ask_for_port(self.key(), Plea::Transfer);
         }
+    }
+
+    fn check(&self) -> Verdict {
+        self.holders.fds.first().map_or(Ok(()), |&fd| restrictions::check(fd))
+    }
+
+    pub fn serve_tcp_only(&mut self, keeper: Option<Keeper>, reason: Reason) {
+        info!("listener on {} serves TCP only: {reason}", self.name);
+        self.drop_port(keeper);
     }
 
     /// Fills `next` if a client waits.
@@ -205,6 +216,10 @@ impl Listener {
             Ok((rsocket, peer)) => {
                 let local = Rdma(rsocket).name().unwrap_or(self.name);
                 self.next = Some((rsocket, [local, peer], Instant::now()));
+                // Another holder of the listener may have restricted it, without the preload.
+                if let Err(reason) = self.check() {
+                    return self.serve_tcp_only(Some(keeper), reason);
+                }
                 self.doors.as_ref().inspect(|doors| events::give(doors.bell.0, 1));
             }
             Err(Errno::EAGAIN) => {}
@@ -396,11 +411,15 @@ impl State {
     pub fn tend_listener(&mut self, key: c_int) {
         let forks = self.forks;
         let (Some(keeper), Some(listener)) = (self.keeper, self.listener(key)) else { return };
-        let (mut plea, mut yields) = ([0], false);
+        let (mut plea, mut yields, mut was_asked) = ([0], false, false);
         while listener.port.is_some() && Kernel(listener.mailbox[0]).receive(&mut plea, 0).is_ok() {
+            was_asked = true;
             yields |= listener.doors.as_ref().is_none_or(|doors| {
                 plea == [Plea::Transfer as u8] && doors.unused_since.is_some_and(|it| it != forks)
             });
+        }
+        if was_asked && let Err(reason) = listener.check() {
+            return listener.serve_tcp_only(Some(keeper), reason);
         }
         // A client behind the next is still an edge for the program's sets.
         if let (Some(_), Some(doors)) = (listener.next, &listener.doors) {

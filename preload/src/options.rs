@@ -94,7 +94,5 @@ pub fn tcp_state(fd: c_int) -> Option<u8> {
 pub fn needs_tcp(fd: c_int) -> bool {
     let is_set =
         |name| Kernel(fd).option::<[u8; 16]>(SOL_SOCKET, name).is_ok_and(|it| it != [0; 16]);
-    crate::os::quietly(|| {
-        [libc::SO_BINDTODEVICE, libc::SO_MARK, libc::SO_ZEROCOPY].into_iter().any(is_set)
-    })
+    crate::os::quietly(|| [libc::SO_MARK, libc::SO_ZEROCOPY].into_iter().any(is_set))
 }

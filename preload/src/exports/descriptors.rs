@@ -10,7 +10,7 @@ use crate::os::socket::{self, Rdma};
 use crate::os::symbols::{self, Symbol, real};
 use crate::os::{self, checked};
 use crate::slots::{self, Caller, Role};
-use crate::{config, sharing, startup, state, transfer};
+use crate::{config, restrictions, sharing, startup, state, transfer};
 
 const SIOCATMARK: c_ulong = 0x8905;
 const DEVICES: [&[u8]; 2] = [b"/dev/infiniband/", b"/dev/char/"];
@@ -145,6 +145,9 @@ exports!(
             }
             libc::SYS_accept4 if slots::role(fd).is_tracked() => {
                 super::sockets::accept4(fd, b as *mut _, c as *mut _, d as c_int).into()
+            }
+            libc::SYS_setsockopt if restrictions::kind(b as c_int, c as c_int).is_some() => {
+                super::sockets::setsockopt(fd, b as c_int, c as c_int, d as *const _, e as _).into()
             }
             libc::SYS_read
             | libc::SYS_readv

@@ -14,6 +14,7 @@ use crate::os::socket::{self as sockets, Kernel, Rdma, either};
 use crate::os::symbols::{rdma, real};
 use crate::os::{checked, quietly};
 use crate::proto::address::{Address, family_length};
+use crate::restrictions::{self, Kind};
 use crate::slots::{self, Role};
 use crate::startup::{self, Reason};
 use crate::sys::log::{self, Level, info};
@@ -131,12 +132,24 @@ exports!(
     ) -> c_int {
         let set =
             |socket| checked(either!(socket, setsockopt | rsetsockopt(level, name, value, size)));
+        let restriction = restrictions::kind(level, name);
         let set_direct = |rsocket| {
             let is_anchors = level == SOL_SOCKET && options::TIMEOUTS.contains(&name);
             state::inside(|| set(Rdma(rsocket)))
                 .inspect(|_| _ = is_anchors.then(|| set(Kernel(fd))))
         };
-        status(match slots::role(fd) {
+        // It is too late for an RDMA connection to take TCP.
+        if let Some(kind) = restriction.filter(|&kind| kind != Kind::Device)
+            && Label::of(fd).is_some()
+        {
+            return status(on_stand_in(fd, Errno::EOPNOTSUPP, |stand_in| {
+                let (Kernel(number) | Rdma(number)) = stand_in;
+                set(stand_in)?;
+                let is_void = kind == Kind::Readable && restrictions::check(number).is_ok();
+                if is_void { Ok(0) } else { Err(Errno::EOPNOTSUPP) }
+            }));
+        }
+        let result = match slots::role(fd) {
             // Its completions would never come.
             Role::Direct(_) if (level, name) == (SOL_SOCKET, libc::SO_ZEROCOPY) => {
                 Err(Errno::EOPNOTSUPP)
@@ -151,7 +164,11 @@ exports!(
                 set(Kernel(fd)).inspect(|_| _ = rsocket.map(|rsocket| set(Rdma(rsocket))))
             }),
             _ => set(Kernel(fd)).or_else(|error| on_stand_in(fd, error, set)),
-        })
+        };
+        if let Some(kind) = restriction.filter(|_| result.is_ok() && slots::is_program()) {
+            quietly(|| restrictions::imposed(fd, kind));
+        }
+        status(result)
     }
 
     fn getsockopt(
@@ -207,17 +224,18 @@ unsafe fn accept_by(
     }
     let accepted = in_kernel();
     if accepted >= 0 && (log::enabled(Level::Info) || rendezvous::is_wanted()) {
-        quietly(|| note_tcp_client(accepted));
+        quietly(|| note_tcp_client(fd, accepted));
     }
     accepted
 }
 
-fn note_tcp_client(fd: c_int) {
+fn note_tcp_client(listener: c_int, fd: c_int) {
     let (Ok(local), Ok(peer)) = (Kernel(fd).name(), Kernel(fd).peer()) else { return };
     if options::tcp_state(fd).is_none() {
         return;
     }
     let is_invited = rendezvous::is_wanted()
+        && restrictions::check(listener).is_ok()
         && startup::permit(&local).is_ok()
         && slots::set(fd, Role::Inviting).is_ok();
     if is_invited {
