@@ -1,21 +1,22 @@
 #!/bin/bash
 # fetch-daemons.sh DIRECTORY
 #
-# Unpacks Debian's nginx and sshd into DIRECTORY, and links redis-server there. Nothing is
-# installed or started, and no privilege is needed.
+# Unpacks Debian's nginx, sshd and ibacm into DIRECTORY, and links redis-server there. Nothing
+# is installed or started, and no privilege is needed.
 set -euo pipefail
 directory=$1
 
 mkdir -p "$(dirname "$directory")"
 exec 9>"$directory.lock"
 flock 9
-[ ! -d "$directory" ] || exit 0
+[ ! -e "$directory/ibacm" ] || exit 0
 
-echo "Fetching nginx and sshd into $directory" >&2
+echo "Fetching nginx, sshd and ibacm into $directory" >&2
 work=$(mktemp -d "$directory.XXXXXX")
 trap 'rm -rf "$work"' EXIT
 cd "$work"
-apt-get -qq -o "APT::Sandbox::User=$(id -un)" -o Acquire::Retries=3 download nginx openssh-server
+apt-get -qq -o "APT::Sandbox::User=$(id -un)" -o Acquire::Retries=3 download \
+    nginx openssh-server ibacm libibumad3
 for deb in *.deb; do dpkg -x "$deb" root; done
 mkdir kept
 mv root/usr/sbin/{nginx,sshd} kept
@@ -23,4 +24,8 @@ mv root/usr/sbin/{nginx,sshd} kept
 [ ! -d root/usr/lib/openssh ] || mv root/usr/lib/openssh/* kept
 # The one program of redis-tools goes by its name.
 ln -s /usr/bin/redis-check-rdb kept/redis-server
-mv kept "$directory"
+mv root/usr/lib/*/{libibumad.so.*,ibacm/libibacmp.so} kept
+# The directory may date from when fewer were fetched. ibacm comes last, as it marks the work done.
+mkdir -p "$directory"
+for file in kept/*; do [ -e "$directory/${file##*/}" ] || mv "$file" "$directory"; done
+mv root/usr/sbin/ibacm "$directory"

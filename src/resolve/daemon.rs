@@ -11,11 +11,12 @@ use std::time::{Duration, Instant};
 
 use zerocopy::FromZeros;
 
+use super::question::{self, Question};
 use crate::abi::Errno;
 use crate::abi::sa::ibv_path_record;
 use crate::proto::acm::{self, Answer, NoAnswer, Query};
 use crate::proto::address::Address;
-use crate::sys::fd::{self, Fd};
+use crate::sys::fd;
 use crate::sys::fork::PerProcess;
 use crate::sys::log::{debug, warning};
 use crate::sys::sync::Mutex;
@@ -76,7 +77,7 @@ pub fn query(
 
 /// Asks the daemon, if there is one. Half of `timeout` is always left for the kernel.
 pub fn ask(query: &Query, timeout: Duration) -> Option<Answer> {
-    if query.destination.is_none() && query.path.is_none() {
+    if timeout.is_zero() || (query.destination.is_none() && query.path.is_none()) {
         return None;
     }
     let daemon = locate_unless_long_absent()?;
@@ -86,6 +87,7 @@ pub fn ask(query: &Query, timeout: Duration) -> Option<Answer> {
     WAS_SILENT.store(matches!(result, Err(Failure::Io(Errno::ETIMEDOUT))), Ordering::Relaxed);
     match &result {
         Ok(answer) => debug!("ibacm gave {} path(s)", answer.paths().len()),
+        Err(_) if question::is_exiting() => {}
         Err(
             failure @ (Failure::Io(Errno::ECONNREFUSED) | Failure::Reply(NoAnswer::Refused(_))),
         ) => {
@@ -127,33 +129,23 @@ fn locate() -> Option<Address> {
     }
 }
 
-/// The daemon queues one connection at a time, and poll cannot wait for room in that queue.
-fn connect(socket: &Fd, daemon: &Address, deadline: Instant) -> Result<(), Errno> {
-    loop {
-        match socket.connect(daemon) {
-            Err(Errno::EINPROGRESS) => return socket.wait(libc::POLLOUT, deadline),
-            Err(Errno::EAGAIN) if Instant::now() >= deadline => return Err(Errno::ETIMEDOUT),
-            Err(Errno::EAGAIN) => std::thread::sleep(Duration::from_millis(1)),
-            result => return result,
-        }
-    }
-}
-
 fn exchange(daemon: &Address, query: &Query, deadline: Instant) -> Result<Answer, Failure> {
-    let socket = Fd::socket(daemon.family(), libc::SOCK_STREAM, 0)?;
-    connect(&socket, daemon, deadline)?;
-    // The daemon reads a message with one call, and an empty socket buffer takes it whole.
-    socket.send(query.encode().bytes())?;
-
+    let question = Question::ask(daemon, query.encode().bytes(), deadline)?;
     let mut buffer = [0; acm::MAX_MESSAGE];
     let mut length = 0;
     loop {
-        socket.wait(libc::POLLIN, deadline)?;
-        let count = socket.read(buffer.get_mut(length..).unwrap_or_default())?;
+        question.socket.wait(libc::POLLIN, deadline)?;
+        let count = question.socket.read(buffer.get_mut(length..).unwrap_or_default())?;
         length += count;
         match acm::parse_reply(buffer.get(..length).unwrap_or_default()) {
             Err(NoAnswer::Incomplete) if count > 0 => {}
-            result => return result.map_err(Failure::Reply),
+            Err(bad @ (NoAnswer::Incomplete | NoAnswer::Malformed)) => {
+                return Err(Failure::Reply(bad));
+            }
+            result => {
+                question.mark_answered();
+                return result.map_err(Failure::Reply);
+            }
         }
     }
 }

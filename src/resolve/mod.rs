@@ -2,6 +2,7 @@
 
 pub mod daemon;
 mod lookup;
+mod question;
 
 pub use lookup::{LookupError, look_up};
 

@@ -11,6 +11,7 @@ pub mod net;
 pub mod pages;
 pub mod poll;
 pub mod settings;
+pub mod stream;
 pub mod sync;
 pub mod table;
 pub mod thread;

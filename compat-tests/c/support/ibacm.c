@@ -122,7 +122,11 @@ static void *serve(void *argument)
 
 		if (received <= 0)
 			return NULL;
-		/* The daemon reads once, and drops a client whose request is not all there. */
+		/* The daemon reads once, and drops a client that has sent more than its request. */
+		if (received > request.length) {
+			shutdown(client->socket, SHUT_RDWR);
+			return NULL;
+		}
 		CHECK_EQ(received, request.length);
 		CHECK_EQ((received - IBACM_HEADER_LENGTH) % sizeof(struct ibacm_entry), 0);
 		CHECK(request.version == VERSION && request.opcode == RESOLVE && !request.status);

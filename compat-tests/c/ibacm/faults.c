@@ -6,11 +6,11 @@
 #include <stdbool.h>
 #include <stdio.h>
 #include <string.h>
-#include <time.h>
 #include <unistd.h>
 
 #include "cm.h"
 #include "ibacm.h"
+#include "preload/clock.h"
 
 static void __attribute__((constructor)) die_of_sigpipe(void)
 {
@@ -33,13 +33,10 @@ static bool daemon_gives_the_route(void)
 	return given;
 }
 
-/* The library's patience is short, so a busy machine may need another try. */
-enum { TRIES = 20 };
-
 static void expect_the_daemons_route(void)
 {
-	for (int tries = 1; !daemon_gives_the_route(); tries++)
-		CHECK(tries < TRIES);
+	clock_set_latency(0);
+	CHECK(daemon_gives_the_route());
 }
 
 static void expect_the_kernels_route(void)
@@ -100,16 +97,10 @@ static bool client_left(int client, int timeout_ms)
 	return poll(&(struct pollfd){ .fd = client, .events = POLLRDHUP }, 1, timeout_ms) == 1;
 }
 
-/* Each byte would renew a time-out that was counted for each read. */
-static void drip(int client, struct ibacm_message *answer)
-{
-	for (size_t sent = 0; sent < answer->length && !client_left(client, 80); sent++)
-		ibacm_send(client, (char *)answer + sent, 1);
-}
-
 static void survive(enum ibacm_transport transport, ibacm_behaviour *behaviour)
 {
 	ibacm_start(transport, behaviour);
+	clock_set_latency(CLOCK_NEVER);
 	expect_the_kernels_route();
 	CHECK(!daemon_gives_the_route());
 	ibacm_behave(ibacm_answer);
@@ -129,41 +120,51 @@ CASE(suspended)
 	survive(IBACM_TCP, NULL);
 }
 
+/* Sends a byte for each of the library's waits. */
+static void drip(int client, struct ibacm_message *answer)
+{
+	for (int sent = 0; sent < answer->length && !client_left(client, 0);)
+		if (clock_waits() > sent)
+			ibacm_send(client, (char *)answer + sent++, 1);
+		else
+			usleep(1000);
+}
+
+static long time_for_a_route(int timeout_ms)
+{
+	struct rdma_cm_id *id = cm_new_id("client", RDMA_PS_TCP);
+
+	cm_resolve_addr(id, NULL, address_of_server(AF_INET));
+
+	long started = clock_ms();
+
+	CHECK_EQ(rdma_resolve_route(id, timeout_ms), 0);
+	cm_expect(id, RDMA_CM_EVENT_ROUTE_RESOLVED);
+	CHECK(!has_the_daemons_route(id));
+	return clock_ms() - started;
+}
+
+/* Each byte would renew a time-out that was counted for each read. */
 CASE(slow)
 {
-	survive(IBACM_UNIX, drip);
+	ibacm_start(IBACM_UNIX, drip);
+	clock_set_latency(80);
+	CHECK_EQ(time_for_a_route(CM_TIMEOUT_MS), 1000);
 }
 
-static long milliseconds(void)
-{
-	struct timespec now;
-
-	clock_gettime(CLOCK_MONOTONIC, &now);
-	return now.tv_sec * 1000 + now.tv_nsec / 1000000;
-}
-
-/* A busy machine only adds time, so one call that keeps within the time-out shows the bound. */
 CASE(silence_costs_less_than_the_callers_timeout)
 {
-	enum { TIMEOUT_MS = 400 };
+	ibacm_start(IBACM_UNIX, stay_silent);
+	clock_set_latency(CLOCK_NEVER);
 
-	ibacm_start(IBACM_UNIX, ibacm_answer);
-	for (int tries = 0; tries < TRIES; tries++) {
-		struct rdma_cm_id *id = cm_new_id("client", RDMA_PS_TCP);
+	struct rdma_cm_id *id = cm_new_id("hasty", RDMA_PS_TCP);
 
-		ibacm_behave(ibacm_answer);
-		expect_the_daemons_route();
-		ibacm_behave(stay_silent);
-		cm_resolve_addr(id, NULL, address_of_server(AF_INET));
-
-		long started = milliseconds();
-
-		CHECK_EQ(rdma_resolve_route(id, TIMEOUT_MS), 0);
-		cm_expect(id, RDMA_CM_EVENT_ROUTE_RESOLVED);
-		if (milliseconds() - started < TIMEOUT_MS)
-			return;
-	}
-	FAIL("every call outlasted its time-out");
+	cm_resolve_addr(id, NULL, address_of_server(AF_INET));
+	/* Newer kernels refuse a time-out of 0. */
+	CHECK(!rdma_resolve_route(id, 0) || errno == EINVAL);
+	CHECK_EQ(clock_waits(), 0);
+	CHECK_EQ(time_for_a_route(400), 200);
+	CHECK_EQ(time_for_a_route(400), 100);
 }
 
 static void answer_in_pieces(int client, struct ibacm_message *answer)
@@ -262,68 +263,56 @@ CASE(garbage)
 		else
 			CHECK(!daemon_gives_the_route());
 	}
-	CHECK(ibacm_request_count() >= KINDS_OF_GARBAGE);
+	CHECK_EQ(ibacm_request_count(), KINDS_OF_GARBAGE + PATH_THE_KERNEL_REFUSES);
 }
 
-static atomic_int held_client;
-static atomic_bool overlapped;
+enum { AT_ONCE = 8, THREADS = AT_ONCE + 4 };
 
-static void hold_the_first(int client, struct ibacm_message *answer)
+static atomic_int asked;
+static atomic_bool is_released;
+
+static void hold(int client, struct ibacm_message *answer)
 {
-	int first = 0;
-
-	if (atomic_compare_exchange_strong(&held_client, &first, client))
-		return;
-	overlapped = !client_left(first, 0);
+	asked++;
+	while (!is_released)
+		usleep(1000);
 	ibacm_answer(client, answer);
 }
 
-static void *resolve(void *given)
+static void *resolve(void *unused)
 {
-	*(bool *)given = daemon_gives_the_route();
-	return NULL;
+	CHECK(daemon_gives_the_route());
+	return unused;
 }
 
 CASE(a_waiting_thread_stalls_no_other)
 {
-	ibacm_start(IBACM_UNIX, ibacm_answer);
-	for (int tries = 0; !overlapped; tries++) {
-		pthread_t waiting;
-		bool given;
+	pthread_t waiting;
 
-		CHECK(tries < TRIES);
-		ibacm_behave(ibacm_answer);
-		expect_the_daemons_route();
-		held_client = 0;
-		ibacm_behave(hold_the_first);
-		CHECK_EQ(pthread_create(&waiting, NULL, resolve, &given), 0);
-		while (!held_client)
-			usleep(1000);
-		daemon_gives_the_route();
-		pthread_join(waiting, NULL);
-		CHECK(!given);
-	}
+	ibacm_start(IBACM_UNIX, hold);
+	CHECK_EQ(pthread_create(&waiting, NULL, resolve, NULL), 0);
+	while (!asked)
+		usleep(1000);
+	ibacm_behave(ibacm_answer);
+	CHECK(daemon_gives_the_route());
+	is_released = true;
+	CHECK_EQ(pthread_join(waiting, NULL), 0);
 }
 
-/* The daemon queues one connection at a time; the others have to wait their turn. */
-CASE(many_threads_at_once_are_all_served)
+/* The daemon queues one connection at a time, and has room for only so many. */
+CASE(many_threads_take_turns_and_are_all_served)
 {
-	enum { THREADS = 6 };
+	pthread_t threads[THREADS];
 
-	for (int tries = 0, served = 0; served < THREADS; tries++) {
-		pthread_t threads[THREADS];
-		bool given[THREADS];
-
-		CHECK(tries < TRIES);
-		ibacm_start(IBACM_UNIX, NULL);
-		for (int i = 0; i < THREADS; i++)
-			CHECK_EQ(pthread_create(&threads[i], NULL, resolve, &given[i]), 0);
-		/* Lets them pile up; if they have not, the case only shows less. */
-		usleep(200000);
-		ibacm_behave(ibacm_answer);
-		served = 0;
-		for (int i = 0; i < THREADS; i++)
-			served += !pthread_join(threads[i], NULL) && given[i];
-		ibacm_stop();
-	}
+	ibacm_start(IBACM_UNIX, hold);
+	for (int i = 0; i < THREADS; i++)
+		CHECK_EQ(pthread_create(&threads[i], NULL, resolve, NULL), 0);
+	while (asked < AT_ONCE)
+		usleep(1000);
+	/* Gives the others time to ask out of turn; if they are slow, the case only shows less. */
+	usleep(200000);
+	CHECK_EQ(asked, AT_ONCE);
+	is_released = true;
+	for (int i = 0; i < THREADS; i++)
+		CHECK_EQ(pthread_join(threads[i], NULL), 0);
 }
