@@ -17,5 +17,6 @@ mod policy;
 mod qp;
 mod request;
 mod route;
+mod service_level;
 mod synchronous;
 mod transition;

@@ -5,11 +5,12 @@ use std::ffi::c_int;
 use zerocopy::FromBytes;
 
 use super::id::{Id, Locked, Phase};
-use super::policy;
+use super::{policy, service_level};
 use crate::abi::cma::*;
 use crate::abi::verbs::IBV_LINK_LAYER_ETHERNET;
 use crate::abi::{Errno, Result};
 use crate::proto::address::Address;
+use crate::sys::log::warning;
 
 impl Id {
     pub fn set_option(&self, level: c_int, name: c_int, value: &[u8]) -> Result<()> {
@@ -62,7 +63,7 @@ impl Locked<'_> {
     /// we put that in where the client chose none.
     pub fn inherit_options(&mut self, listener: &Locked<'_>) {
         self.disconnect_on_fail_over = listener.disconnect_on_fail_over;
-        if let Some(tos) = listener.tos
+        if let Some(tos @ 1..) = listener.tos
             && self.link_layer() == Some(IBV_LINK_LAYER_ETHERNET)
             && self.id.primary_path().is_some_and(|path| path.traffic_class == 0)
         {
@@ -71,5 +72,21 @@ impl Locked<'_> {
             self.id.paths.set(paths);
             self.reply_class = Some(tos);
         }
+    }
+
+    /// The service level that goes with the listener's class. Some adapters take the VLAN priority
+    /// from it. Finding it takes a moment, so that is left until a QP needs it.
+    pub fn reply_level(&self, class: u8) -> Option<u8> {
+        let level = service_level::for_tos(self.id.public.sgid().get(), class);
+        let level = level.inspect_err(|error| {
+            warning!(
+                "{}: replies keep the client's service level, for want of ours: {error}",
+                self.id
+            );
+        });
+        let mut paths = self.id.paths.get();
+        paths[0].sl = level.ok()?;
+        self.id.paths.set(paths);
+        level.ok()
     }
 }

@@ -12,13 +12,14 @@ use super::synchronous::Step;
 use super::{device, explain};
 use crate::abi::cma::{RDMA_OPTION_IB, RDMA_OPTION_IB_PATH};
 use crate::abi::sa::{ibv_path_data, ibv_sa_path_rec};
-use crate::abi::verbs::{IBV_LINK_LAYER_ETHERNET, IBV_TRANSPORT_IB};
+use crate::abi::verbs::{IBV_LINK_LAYER_INFINIBAND, IBV_TRANSPORT_IB};
 use crate::abi::{Errno, Result};
+use crate::proto::acm::Query;
 use crate::proto::address::Address;
 use crate::proto::path;
 use crate::resolve::daemon;
 use crate::sys::heap;
-use crate::sys::log::{debug, info};
+use crate::sys::log::{debug, info, warning};
 
 impl Id {
     pub fn bind(&self, address: &Address) -> Result<()> {
@@ -61,24 +62,7 @@ impl Id {
 
     /// Takes ibacm's route if it has one, else the kernel's.
     pub fn resolve_route(&self, timeout_ms: u32) -> Result<()> {
-        self.perform(Step::Route, || {
-            let asks_daemon = {
-                let mut locked = self.lock();
-                locked
-                    .bound_device()
-                    .inspect_err(|_| explain::too_early(self, "resolve a route"))?;
-                locked.apply_configured_tos(self.destination())?;
-                locked.takes_outside_paths()
-            };
-            // The id is not locked while the daemon is asked, so its events flow.
-            let started = Instant::now();
-            let timeout = Duration::from_millis(timeout_ms.into());
-            let query = || daemon::query(self.source(), self.destination(), None);
-            let answer = asks_daemon.then(|| daemon::ask(&query(), timeout)).flatten();
-            let spent = u32::try_from(started.elapsed().as_millis()).unwrap_or(u32::MAX);
-            let left = timeout_ms.saturating_sub(spent).max(timeout_ms.div_ceil(2));
-            self.lock().start_route(answer.as_ref().map_or(&[], |answer| answer.paths()), left)
-        })
+        self.perform(Step::Route, || self.find_route(timeout_ms))
     }
 
     /// Takes the route among `offered` if there is a usable one, else the kernel's.
@@ -86,8 +70,29 @@ impl Id {
         self.perform(Step::Route, || {
             let mut locked = self.lock();
             locked.apply_configured_tos(self.destination())?;
-            locked.start_route(offered, timeout_ms)
+            if locked.chosen_tos().is_none() {
+                return locked.start_route(offered, timeout_ms);
+            }
+            // The offer's service level takes no account of the type of service.
+            drop(locked);
+            self.find_route(timeout_ms)
         })
+    }
+
+    fn find_route(&self, timeout_ms: u32) -> Result<()> {
+        let query = {
+            let mut locked = self.lock();
+            locked.bound_device().inspect_err(|_| explain::too_early(self, "resolve a route"))?;
+            locked.apply_configured_tos(self.destination())?;
+            locked.route_query()
+        };
+        // The id is not locked while the daemon is asked, so its events flow.
+        let started = Instant::now();
+        let timeout = Duration::from_millis(timeout_ms.into());
+        let answer = query.and_then(|query| daemon::ask(&query, timeout));
+        let spent = u32::try_from(started.elapsed().as_millis()).unwrap_or(u32::MAX);
+        let left = timeout_ms.saturating_sub(spent).max(timeout_ms.div_ceil(2));
+        self.lock().start_route(answer.as_ref().map_or(&[], |answer| answer.paths()), left)
     }
 
     pub fn packed_paths(&self) -> Result<Vec<ibv_path_data>> {
@@ -100,23 +105,52 @@ impl Id {
 }
 
 impl Locked<'_> {
-    /// On InfiniBand only the subnet administrator can map a type of service to a service level.
     fn takes_outside_paths(&self) -> bool {
         self.bound_device().is_ok_and(|device| device.transport() == IBV_TRANSPORT_IB)
-            && (self.tos.unwrap_or(0) == 0 || self.link_layer() == Some(IBV_LINK_LAYER_ETHERNET))
+    }
+
+    fn chosen_tos(&self) -> Option<u8> {
+        self.tos.filter(|&tos| tos != 0)
+    }
+
+    /// What to ask ibacm, if anything.
+    ///
+    /// A type of service is mapped to a service level by the kernel on RoCE, and by the subnet
+    /// administrator on InfiniBand. ibacm's cache ignores it, also when the kernel asks.
+    fn route_query(&self) -> Option<Query> {
+        let (public, destination) = (&self.id.public, self.id.destination());
+        self.takes_outside_paths().then_some(())?;
+        let Some(tos) = self.chosen_tos() else {
+            return Some(daemon::query(self.id.source(), destination, None));
+        };
+        let destination = destination.filter(|_| self.is_on_infiniband())?;
+        let by_port = u64::from(public.ps().get()) << 16 | u64::from(destination.port());
+        let service = destination.as_ib().map_or(by_port.to_be(), |ib| ib.sib_sid);
+        let gids = [public.sgid().get(), public.dgid().get()];
+        let path = Some(path::wanted(gids, public.pkey().get(), service, tos));
+        Some(Query { path, uncached: true, ..Query::default() })
+    }
+
+    fn is_on_infiniband(&self) -> bool {
+        self.link_layer() == Some(IBV_LINK_LAYER_INFINIBAND)
     }
 
     fn start_route(&mut self, offered: &[ibv_path_data], timeout_ms: u32) -> Result<()> {
         let (kernel, public) = (self.kernel()?, &self.id.public);
         let usable = path::usable(offered, public.sgid().get(), public.dgid().get());
-        let installed = usable.filter(|_| self.takes_outside_paths()).is_some_and(|mut data| {
-            // The kernel takes an installed path as it is.
-            data.path.tclass = self.tos.filter(|&tos| tos != 0).unwrap_or(data.path.tclass);
+        let installed = usable.filter(|_| self.takes_outside_paths()).is_some_and(|data| {
             kernel.set_option(RDMA_OPTION_IB, RDMA_OPTION_IB_PATH, data.as_bytes()).is_ok()
         });
         if !installed {
             if !offered.is_empty() {
                 info!("{}: the offered route does not fit, so the kernel resolves", self.id);
+            }
+            let is_ipv4 = self.id.source().is_some_and(|source| source.family() == libc::AF_INET);
+            if self.chosen_tos().is_some() && self.is_on_infiniband() && !is_ipv4 {
+                warning!(
+                    "{}: the type of service has no effect: on InfiniBand the kernel passes it on only for IPv4; use IPv4, or run ibacm",
+                    self.id
+                );
             }
             let started = kernel.resolve_route(timeout_ms);
             started.inspect_err(|&error| explain::unrouted(self.id, error))?;

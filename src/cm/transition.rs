@@ -46,6 +46,7 @@ impl Locked<'_> {
         let mask = reply.qp_attr_mask.cast_signed();
         if let Some(class) = self.reply_class.filter(|_| mask & IBV_QP_AV != 0) {
             reply.ah_attr.grh.traffic_class = class;
+            reply.ah_attr.sl = self.reply_level(class).unwrap_or(reply.ah_attr.sl);
         }
         unmarshal_qp_attr(attr, &reply);
         mask

@@ -4,6 +4,7 @@ use std::net::IpAddr;
 
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 
+use super::path::CONNECTION_PATH;
 use crate::abi::sa::{ibv_path_data, ibv_path_record};
 
 const VERSION: u8 = 1;
@@ -17,6 +18,7 @@ const KIND_PATH: u16 = 0x10;
 const SOURCE: u32 = 1 << 0;
 const DESTINATION: u32 = 1 << 1;
 const NO_DELAY: u32 = 1 << 30;
+const QUERY_SA: u32 = 1 << 31;
 
 const MAX_ENTRIES: usize = 8;
 pub const MAX_MESSAGE: usize = size_of::<Message>();
@@ -77,15 +79,18 @@ pub struct Query {
     pub path: Option<ibv_path_record>,
     /// Asks for an answer from the daemon's cache alone.
     pub cached_only: bool,
+    /// Has the daemon put `path` to the subnet administrator as it is. There must be no address.
+    pub uncached: bool,
 }
 
 impl Query {
     pub fn encode(&self) -> Message {
         let urgency = if self.cached_only { NO_DELAY } else { 0 };
+        let freshness = if self.uncached { QUERY_SA } else { 0 };
         let entries = [
             self.source.map(|ip| Entry::address(SOURCE, ip)),
             self.destination.map(|ip| Entry::address(DESTINATION | urgency, ip)),
-            self.path.map(|path| Entry::new(0, KIND_PATH, path.as_bytes())),
+            self.path.map(|path| Entry::new(freshness, KIND_PATH, path.as_bytes())),
         ];
         let mut message = Message::new_zeroed();
         (message.header.version, message.header.opcode) = (VERSION, RESOLVE);
@@ -137,7 +142,9 @@ pub fn parse_reply(received: &[u8]) -> Result<Answer, NoAnswer> {
     let mut answer = Answer { source: None, paths: FromZeros::new_zeroed(), path_count: 0 };
     let paths = entries.clone().filter(|entry| entry.kind == KIND_PATH);
     for (place, entry) in answer.paths.iter_mut().zip(paths) {
-        (place.flags, place.path) = (entry.flags, zerocopy::transmute!(entry.value));
+        // The subnet administrator's answer comes back with the flags of our question.
+        let flags = if entry.flags == QUERY_SA { CONNECTION_PATH } else { entry.flags };
+        (place.flags, place.path) = (flags, zerocopy::transmute!(entry.value));
         answer.path_count += 1;
     }
     answer.source =
@@ -162,7 +169,7 @@ mod tests {
     #[test]
     fn a_query_lists_source_then_destination() {
         let (source, destination) = (Some([192, 0, 2, 2].into()), Some([1; 16].into()));
-        let message = Query { source, destination, path: None, cached_only: true }.encode();
+        let message = Query { source, destination, cached_only: true, ..Query::default() }.encode();
         assert_eq!((message.bytes().len(), &message.bytes()[..3]), (160, &[1, 1, 0][..]));
         let [source, destination, ..] = message.entries;
         assert_eq!((source.flags, source.kind, source.value[3]), (1, 2, 2));

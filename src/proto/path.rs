@@ -1,9 +1,11 @@
 //! Path records: the packed form of the wire, and the form that programs read.
 
+use zerocopy::FromZeros;
+
 use crate::abi::sa::*;
 
 /// The only kind of path that the kernel installs.
-const CONNECTION_PATH: u32 =
+pub const CONNECTION_PATH: u32 =
     IBV_PATH_FLAG_GMP | IBV_PATH_FLAG_PRIMARY | IBV_PATH_FLAG_BIDIRECTIONAL;
 
 /// The selector that says a value is exact, rather than a bound.
@@ -41,6 +43,21 @@ pub fn unpack(data: &ibv_path_data) -> ibv_sa_path_rec {
     }
 }
 
+/// What to ask the subnet administrator for a connection with a type of service, which the kernel
+/// gives as the QoS class. `pkey` and `service_id` are in network order.
+pub fn wanted([sgid, dgid]: [[u8; 16]; 2], pkey: u16, service_id: u64, tos: u8) -> ibv_path_record {
+    const ONE_REVERSIBLE: u8 = 0x80 | 1;
+    ibv_path_record {
+        service_id,
+        sgid: zerocopy::transmute!(sgid),
+        dgid: zerocopy::transmute!(dgid),
+        reversible_numpath: ONE_REVERSIBLE,
+        pkey,
+        qosclass_sl: (u16::from(tos) << 4).to_be(),
+        ..FromZeros::new_zeroed()
+    }
+}
+
 /// The path among `paths` that the kernel would install, if a connection can use it.
 pub fn usable(paths: &[ibv_path_data], sgid: [u8; 16], dgid: [u8; 16]) -> Option<ibv_path_data> {
     let data = paths.iter().find(|data| data.flags == CONNECTION_PATH)?;
@@ -50,8 +67,6 @@ pub fn usable(paths: &[ibv_path_data], sgid: [u8; 16], dgid: [u8; 16]) -> Option
 
 #[cfg(test)]
 mod tests {
-    use zerocopy::FromZeros;
-
     use super::*;
 
     fn sample() -> ibv_path_data {

@@ -72,7 +72,7 @@ pub fn query(
         path.get_or_insert_with(FromZeros::new_zeroed).dgid.raw = ib.sib_addr;
     }
     let [source, destination] = [source, destination].map(|address| address?.ip());
-    Query { source, destination, path, cached_only: false }
+    Query { source, destination, path, ..Query::default() }
 }
 
 /// Asks the daemon, if there is one. Half of `timeout` is always left for the kernel.

@@ -1,5 +1,6 @@
 /* The type of service, from rdma_set_option, rdma_set_priority and RDMACM_TOS. */
 #include <dlfcn.h>
+#include <net/if.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -75,10 +76,55 @@ CASE(from_the_listening_id)
 	expect_both(connect_with(set_option, 32, 96, 4420), 32, 32);
 }
 
+static void expect_levels(const char *address, int client_tos, int listener_tos, int client_level,
+			  int server_level)
+{
+	struct sockaddr *local = address_of(address, 0);
+	struct cm_pair pair = { cm_new_id("listener", RDMA_PS_TCP),
+				cm_new_id("client", RDMA_PS_TCP), NULL };
+	struct ibv_qp_attr attributes = { .qp_state = IBV_QPS_RTR };
+	int mask;
+
+	if (!strncmp(address, "fe80", 4))
+		((struct sockaddr_in6 *)local)->sin6_scope_id = if_nametoindex("tagged");
+	CHECK(!set_option(pair.listener, listener_tos) && !set_option(pair.client, client_tos));
+	CHECK(!rdma_bind_addr(pair.listener, local) && !rdma_listen(pair.listener, 1));
+	cm_resolve_addr(pair.client, local, rdma_get_local_addr(pair.listener));
+	cm_resolve_route(pair.client);
+	cm_request(&pair, NULL);
+	CHECK_EQ(rdma_init_qp_attr(pair.server, &attributes, &mask), 0);
+	CHECK_EQ(attributes.ah_attr.sl, server_level);
+	cm_accept(&pair, NULL);
+	CHECK_EQ(pair.client->route.path_rec->sl, client_level);
+	CHECK_EQ(pair.server->route.path_rec->sl, server_level);
+	cm_close(&pair);
+}
+
+/* The kernel gives the classes 104 and 16 the priorities 2 and 6. */
+CASE(the_service_level_follows_a_vlans_egress_map)
+{
+	const char *const addresses[] = { "198.51.100.1", "2001:db8:5::1", "fe80::5" };
+
+	machine_run("echo \"link add link $COMPAT_NETDEV name tagged up type vlan id 5 egress 2:3 6:5\n"
+		    "address add 198.51.100.1/24 dev tagged\n"
+		    "address add 2001:db8:5::1/64 dev tagged nodad\n"
+		    "address add fe80::5/64 dev tagged nodad\" | ip -batch -");
+	/* The GIDs are added by a work queue. */
+	machine_run("cd /sys/class/infiniband/$COMPAT_DEVICE/ports/1/gids; "
+		    "until [ $(cat * | grep -c -e c633:6401 -e 0db8:0005 -e '0000:0005$') = 3 ]; do :; done");
+	for (size_t i = 0; i < sizeof(addresses) / sizeof(*addresses); i++)
+		expect_levels(addresses[i], 0, 104, 0, 3);
+	expect_levels(addresses[0], 104, 0, 3, 3);
+	expect_levels(addresses[0], 0, 16, 0, 5);
+	expect_levels(addresses[0], 16, 104, 5, 5);
+}
+
 CASE(with_a_route_from_ibacm)
 {
 	ibacm_start(IBACM_UNIX, ibacm_answer);
 	expect_both(connect_with(set_option, 104, UNSET, 4420), 104, 104);
+	/* Only the kernel knows the service level. */
+	CHECK_EQ(ibacm_request_count(), 0);
 }
 
 CASE(priority_after_the_route_is_refused)

@@ -101,6 +101,12 @@ static struct ibacm_message answer_to(const struct ibacm_message *request)
 	if (request->entries[0].type == IBACM_PATH) {
 		path->sgid = request->entries[0].path.sgid;
 		path->dgid = request->entries[0].path.dgid;
+		if (request->entries[0].flags == IBACM_QUERY_SA) {
+			/* The daemon returns the request, with the administrator's path in it. */
+			CHECK_EQ(request->length, answer.length);
+			answer.opcode |= ANSWER;
+			answer.entries[0].flags = IBACM_QUERY_SA;
+		}
 	} else if (destination) {
 		path->sgid = gid_of(source ? source : add_source(&answer, destination->type));
 		path->dgid = gid_of(destination);

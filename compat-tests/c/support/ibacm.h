@@ -13,6 +13,9 @@
 /* Marks the stand-in's paths: the kernel's have another hop limit. */
 enum { IBACM_HOP_LIMIT = 33 };
 
+/* An entry with this flag is put to the subnet administrator. */
+#define IBACM_QUERY_SA (1U << 31)
+
 enum { IBACM_IPV4 = 2, IBACM_IPV6 = 3, IBACM_PATH = 16 };
 
 struct ibacm_entry {
