@@ -25,6 +25,7 @@ static int descriptors_of(pid_t process)
 	int count = 0;
 
 	CHECK(directory);
+	/* cppcheck-suppress readdirCalled */
 	while (readdir(directory))
 		count++;
 	OK(closedir(directory));

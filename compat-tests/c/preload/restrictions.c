@@ -269,7 +269,8 @@ CASE(an_rdma_connection_cannot_be_restricted)
 	struct pair pair = open_pair();
 
 	for (int is_relayed = 0; is_relayed < 2; is_relayed++) {
-		CHECK(!is_relayed || fdopen(pair.server, "r"));
+		/* Any use through stdio starts a relay. */
+		CHECK(!is_relayed || dprintf(pair.server, "x") == 1);
 		CHECK_ERRNO(distance(setsockopt, pair.server, IP_MINTTL), EOPNOTSUPP);
 		CHECK_ERRNO(classic_program(setsockopt, pair.server, SO_ATTACH_FILTER), EOPNOTSUPP);
 		OK(set_option(pair.server, IPPROTO_IP, IP_MINTTL, 0));
