@@ -4,6 +4,7 @@ mod c_programs;
 mod command;
 mod differences;
 mod distro_programs;
+mod ibacm;
 mod kernel_log;
 mod link_faults;
 mod memcheck;
@@ -25,6 +26,7 @@ fn main() -> Result<ExitCode> {
     let mut cases = distro_programs::cases();
     cases.extend(c_programs::cases()?);
     cases.extend(command::cases());
+    cases.extend(ibacm::cases()?);
     cases.extend(link_faults::cases());
     cases.extend(memcheck::cases());
     cases.extend(packaging::cases()?);

@@ -49,10 +49,14 @@ const CORE_SOCKETS: Suite = Suite { machines: &[Kind::Main, Kind::Oldest, Kind::
 
 pub const SUITES: &[Suite] = &[
     Suite { name: "cm::fail_over", wrecks_network: true, ..DEFAULT },
-    Suite { name: "cm::ibacm_faults", private_mounts: true, ..DEFAULT },
     // It makes the kernel leak: see kernel-warnings.txt.
     Suite { name: "cm::notify::path_migration", wrecks_network: true, ..DEFAULT },
     Suite { name: "cm::qos", private_mounts: true, ..DEFAULT },
+    Suite {
+        name: "cm::qos::the_service_level_follows_a_vlans_egress_map",
+        wrecks_network: true,
+        ..DEFAULT
+    },
     Suite { name: "cm::short_path", machines: ON_EACH_KERNEL.machines, ..DEFAULT },
     Suite { name: "differential", ..COMPARED },
     Suite { name: "differential::connections", ..ON_IWARP_TOO },
@@ -72,6 +76,7 @@ pub const SUITES: &[Suite] = &[
     Suite { name: "double::old_kernels", machines: &[Kind::Host], ..DEFAULT },
     // personalities.rs runs these.
     Suite { name: "drivers", machines: &[], seconds: 60, ..DEFAULT },
+    Suite { name: "double::qos", private_mounts: true, ..DEFAULT },
     Suite {
         name: "explain::connections::nothing_listens",
         machines: &[Kind::Main, Kind::Iwarp],
@@ -87,6 +92,9 @@ pub const SUITES: &[Suite] = &[
     Suite { name: "faults::shortage::of_locked_memory", private_mounts: true, ..DEFAULT },
     Suite { name: "faults::sockets::out_of_locked_memory", private_mounts: true, ..DEFAULT },
     Suite { name: "faults::zero_guid", wrecks_network: true, ..DEFAULT },
+    Suite { name: "ibacm::faults", private_mounts: true, ..DEFAULT },
+    // ibacm.rs runs these.
+    Suite { name: "ibacm::unharmed", machines: &[], ..DEFAULT },
     Suite { name: "machine", private_mounts: true, wrecks_network: true, ..DEFAULT },
     Suite {
         name: "rsocket::bursts::silent_clients_give_way_when_locked_memory_runs_short",
