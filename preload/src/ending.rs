@@ -10,11 +10,11 @@ use std::time::{Duration, Instant};
 
 use crate::anchor::Label;
 use crate::connection::Connection;
-use crate::os::{self, events, process, threads};
+use crate::os::{self, events, process, socket, threads};
 use crate::slots::{self, CALLER, Caller, Role};
 use crate::state::{self, CHANGED, State};
 use crate::sys::log::warning;
-use crate::sys::{cancel, fd::Fd, heap};
+use crate::sys::{cancel, fd::Fd, heap, thread};
 use crate::{config, sharing};
 
 /// While the process ends, the keeper reports this often. One that has stopped is given up on.
@@ -28,8 +28,6 @@ const LINGER: Duration = Duration::from_secs(10);
 /// The keeper's, if this process has one.
 pub static ALARM: AtomicI32 = AtomicI32::new(-1);
 static IS_ENDING: AtomicBool = AtomicBool::new(false);
-/// It is `exit`, which has run librdmacm's own flush.
-static IS_ORDERLY: AtomicBool = AtomicBool::new(false);
 static MAIN_HAS_LEFT: AtomicBool = AtomicBool::new(false);
 static REPORTS: AtomicU32 = AtomicU32::new(0);
 static MAY_END: AtomicBool = AtomicBool::new(false);
@@ -80,11 +78,10 @@ impl State {
             self.close_listener(fd);
         }
         let is_alone = self.connections.values().next().is_some() && is_single_threaded();
-        // Other threads would see their calls fail, and complain.
-        let closes_direct = is_alone || !IS_ORDERLY.load(SeqCst);
         for rsocket in self.rsockets() {
             let Some(connection) = self.connections.get(rsocket as u64) else { continue };
-            if closes_direct || self.may_be_shared(connection) {
+            // Other threads would see their calls fail, and complain. librdmacm ends theirs last.
+            if is_alone || self.may_be_shared(connection) {
                 self.close_connection(rsocket);
             }
         }
@@ -143,6 +140,10 @@ impl State {
 
 /// For the keeper, when it has closed what [`State::wind_down`] left. Says when to report again.
 pub fn report(may_end: bool) -> Instant {
+    if may_end && !MAY_END.load(SeqCst) {
+        REPORTS.fetch_add(1, SeqCst);
+        socket::end_streams(true);
+    }
     MAY_END.store(may_end, SeqCst);
     REPORTS.fetch_add(1, SeqCst);
     if may_end {
@@ -151,8 +152,7 @@ pub fn report(may_end: bool) -> Instant {
     Instant::now() + REPORT_EVERY
 }
 
-fn begin(is_orderly: bool) {
-    IS_ORDERLY.store(is_orderly, SeqCst);
+fn begin() {
     IS_ENDING.store(true, SeqCst);
     cancel::shielded(|| events::give(ALARM.load(SeqCst), 1));
 }
@@ -177,9 +177,9 @@ pub fn before_exit(is_orderly: bool) {
     if owns_rdma() {
         // A stream may be on a relayed connection, and `exit` would flush it too late.
         if is_orderly {
-            process::flush_streams();
+            thread::flush_streams();
         }
-        begin(is_orderly);
+        begin();
         await_keeper();
     }
 }
@@ -230,7 +230,7 @@ pub fn before_exec() {
     }
     let _blocked = process::Signals::all().block();
     if let Ok(child @ 1..) = process::fork_successor() {
-        begin(false);
+        begin();
         let status = process::stand_in_for(child);
         await_keeper();
         process::end_like(status);

@@ -8,7 +8,7 @@ use crate::abi::Result;
 use crate::anchor::Broker;
 use crate::descriptors::{Own, hide, note_use};
 use crate::os::events::{self, NO_EVENT};
-use crate::os::socket::Rdma;
+use crate::os::socket::{self, Rdma};
 use crate::os::{symbols, threads};
 use crate::state::{self, CHANGED, State};
 use crate::{broker, ending, polling, startup};
@@ -48,6 +48,7 @@ impl Keeper {
             .and_then(|()| keeper.watch(socket.0, libc::EPOLLIN | libc::EPOLLET, Topic::Claim, 0))
             .and_then(|()| threads::spawn(c"rspreload", run))
             .inspect_err(|_| Rdma(set).close())?;
+        socket::end_streams(false);
         ending::ALARM.store(alarm.0, SeqCst);
         ending::exit_with_last_thread();
         let _kept = [alarm, socket].map(Own::keep);

@@ -8,6 +8,8 @@ use crate::sys::{cancel, thread};
 /// Other libraries' destructors may still send, so the streams end after all of them.
 extern "C" fn destructor() {
     extern "C" fn last(_status: c_int, _: *mut c_void) {
+        // A stream may write to an rsocket.
+        thread::flush_streams();
         // The inner call finds cancellation off, and so keeps it off in the waits.
         cancel::shielded(|| cancel::shielded(exit::end_streams));
     }

@@ -75,6 +75,20 @@ pub fn delegate<R: Send>(
     submitted.and(result.unwrap_or(Err(Errno::ENOMEM)))
 }
 
+pub fn at_exit(hook: extern "C" fn()) {
+    // SAFETY: the library is never unloaded.
+    unsafe { libc::atexit(hook) };
+}
+
+/// What `exit` does to stdio's streams as its last step. They can still be used afterwards.
+pub fn flush_streams() {
+    unsafe extern "C" {
+        fn fcloseall() -> c_int;
+    }
+    // SAFETY: there are no pointers.
+    unsafe { fcloseall() };
+}
+
 /// For a destructor. `hook` runs once every other destructor has.
 pub fn after_destructors(hook: extern "C" fn(c_int, *mut c_void)) {
     unsafe extern "C" {

@@ -75,6 +75,24 @@ CASE(a_destructor_may_still_send)
 	check_whole_burst_arrives(leave_it_to_the_destructor);
 }
 
+static ssize_t write_to_rsocket(void *fd, const char *bytes, size_t length)
+{
+	return rwrite((intptr_t)fd, bytes, length);
+}
+
+static void leave_it_to_stdio(int fd)
+{
+	FILE *stream = fopencookie((void *)(intptr_t)fd, "w", (cookie_io_functions_t){ .write = write_to_rsocket });
+
+	CHECK_EQ(fwrite(pattern(0), 1, TOTAL, stream), TOTAL);
+	exit(0);
+}
+
+CASE(so_may_the_last_flush_of_a_stream)
+{
+	check_whole_burst_arrives(leave_it_to_stdio);
+}
+
 static long send_for_ever(int fd)
 {
 	for (size_t at = 0; rsend(fd, pattern(at), SIZE, 0) == SIZE; at += SIZE)

@@ -7,14 +7,11 @@
 
 use std::ffi::{c_int, c_void};
 use std::ptr;
+use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
-use std::sync::atomic::{AtomicBool, AtomicPtr};
 
 use crate::ending;
-use crate::os::symbols::{self, ExitHandler, StatusHandler, real};
-
-/// librdmacm's handlers, which must also deliver what the destructors send.
-static POSTPONED: [AtomicPtr<c_void>; 8] = [const { AtomicPtr::new(ptr::null_mut()) }; 8];
+use crate::os::symbols::{ExitHandler, StatusHandler, real};
 
 exports!(
     fn __cxa_atexit(
@@ -23,9 +20,6 @@ exports!(
         file: *mut c_void,
     ) -> c_int {
         register();
-        if argument.is_null() && handler.is_some_and(postpone) {
-            return 0;
-        }
         real::__cxa_atexit(handler, argument, file)
     }
 
@@ -52,25 +46,6 @@ pub(super) fn register() {
     }
 }
 
-fn postpone(handler: ExitHandler) -> bool {
-    let handler = handler as *mut c_void;
-    let holds = |place: &AtomicPtr<c_void>| {
-        let taken = place.compare_exchange(ptr::null_mut(), handler, SeqCst, SeqCst);
-        taken.err().is_none_or(|other| other == handler)
-    };
-    symbols::is_librdmacms(handler.addr()) && POSTPONED.iter().any(holds)
-}
-
 extern "C" fn finish(_: c_int, _: *mut c_void) {
-    for place in POSTPONED.iter().rev() {
-        // SAFETY: it is null, or a handler that was registered with a null argument.
-        unsafe {
-            let handler = place.swap(ptr::null_mut(), SeqCst);
-            if let Some(handler) = std::mem::transmute::<*mut c_void, Option<ExitHandler>>(handler)
-            {
-                handler(ptr::null_mut());
-            }
-        }
-    }
     ending::before_exit(true);
 }

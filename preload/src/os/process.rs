@@ -11,7 +11,6 @@ use crate::abi::Result;
 
 unsafe extern "C" {
     static program_invocation_short_name: *const c_char;
-    fn fcloseall() -> c_int;
 }
 
 #[derive(Clone, Copy)]
@@ -112,12 +111,6 @@ pub fn on_fork(before: ForkHandler, in_parent: ForkHandler, in_child: ForkHandle
 pub fn fork() -> Result<libc::pid_t> {
     // SAFETY: there are no pointers.
     checked(unsafe { libc::fork() })
-}
-
-/// What `exit` does to stdio's streams as its last step. Call it after all other handlers.
-pub fn flush_streams() {
-    // SAFETY: the process is ending.
-    unsafe { fcloseall() };
 }
 
 /// Forks a child that dies with this thread. Returns its id, or 0 in the child.

@@ -8,8 +8,10 @@ use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use super::checked;
 use super::symbols::{rdma, real};
+use crate::abi::rsocket::SOL_RDMA;
 use crate::abi::{Errno, Result};
 use crate::proto::address::Address;
+use crate::proto::handover::END_STREAMS;
 
 /// A descriptor, which is not owned.
 #[derive(Clone, Copy, PartialEq)]
@@ -48,6 +50,11 @@ pub fn open_rdma(family: c_int) -> Result<c_int> {
 pub fn is_ours(rsocket: c_int) -> bool {
     // SAFETY: there are no pointers.
     unsafe { rdma::rfcntl(rsocket, libc::F_GETFD, 0) >= 0 }
+}
+
+/// Has librdmacm end every stream now, or else not do so by itself at exit, while we still relay.
+pub fn end_streams(is_now: bool) {
+    let _ = Rdma(-1).set_option(SOL_RDMA, END_STREAMS, &c_int::from(is_now));
 }
 
 /// Two connected, non-blocking datagram sockets.
