@@ -15,7 +15,7 @@ use crate::abi::address::AF_IB;
 use crate::abi::rsocket::*;
 use crate::abi::sa::ibv_path_data;
 use crate::abi::{Errno, Result};
-use crate::proto::handover::LEAVE_PORT;
+use crate::proto::handover::{LEAVE_PORT, UNREAD};
 use crate::proto::stream::{MAX_RING, wire};
 use crate::sys::fd::Fd;
 use crate::sys::heap;
@@ -322,6 +322,7 @@ impl Locked<'_> {
             (SOL_RDMA, RDMA_RQSIZE) => sizes.receive_queue,
             (SOL_RDMA, RDMA_INLINE) => sizes.inline,
             (SOL_RDMA, RDMA_IOMAPSIZE) => sizes.iomap_slots.into(),
+            (SOL_RDMA, UNREAD) => self.unread(),
             (SOL_RDMA, _) => return Err(Errno::ENOPROTOOPT),
             _ => {
                 self.ensure_kernel_socket()?;

@@ -38,6 +38,20 @@ CASE(ioctl_and_fcntl64)
 	CHECK_EQ(task_finish(receiver), 1);
 }
 
+CASE(fionread_counts_what_came_before_a_reset_and_leaves_the_error)
+{
+	struct pair pair = open_pair();
+
+	deliver(pair.client, pair.server, "12345");
+	abort_connection(pair.client);
+	CHECK(becomes(pair.server, POLLERR));
+	CHECK_EQ(unread(pair.server), 5);
+	CHECK(receives(pair.server, "12345"));
+	OK(unread(pair.server));
+	CHECK_ERRNO(receive_byte(pair.server), ECONNRESET);
+	OK(unread(pair.server));
+}
+
 CASE(accept4_and_fstat)
 {
 	int listener = open_listener(), client = dial(local_name(listener));

@@ -81,7 +81,7 @@ exports!(
             }
             request @ (libc::FIONREAD | SIOCATMARK) => match carrier() {
                 Some(Ok(Rdma(rsocket))) if request == libc::FIONREAD => {
-                    answer(os::quietly(|| socket::unread(rsocket)))
+                    answer(state::inside(|| socket::unread(rsocket)))
                 }
                 Some(Ok(Rdma(_))) => answer(0),
                 _ => in_kernel(),

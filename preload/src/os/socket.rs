@@ -1,7 +1,6 @@
 //! One set of calls for kernel sockets and rsockets.
 
-use std::ffi::{c_int, c_void};
-use std::ptr;
+use std::ffi::c_int;
 
 use libc::{sockaddr, socklen_t};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
@@ -11,7 +10,7 @@ use super::symbols::{rdma, real};
 use crate::abi::rsocket::SOL_RDMA;
 use crate::abi::{Errno, Result};
 use crate::proto::address::Address;
-use crate::proto::handover::END_STREAMS;
+use crate::proto::handover::{END_STREAMS, UNREAD};
 
 /// A descriptor, which is not owned.
 #[derive(Clone, Copy, PartialEq)]
@@ -235,12 +234,5 @@ pub fn receive_descriptor(through: c_int) -> Result<c_int> {
 
 /// The number of bytes that wait in an rsocket.
 pub fn unread(rsocket: c_int) -> usize {
-    let flags = libc::MSG_PEEK | libc::MSG_TRUNC | libc::MSG_DONTWAIT;
-    // A receive that found nothing would take the pending error instead.
-    if Rdma(rsocket).poll(0, 0) & libc::POLLERR != 0 {
-        return 0;
-    }
-    // SAFETY: with MSG_TRUNC nothing is copied.
-    let count = unsafe { rdma::rrecv(rsocket, ptr::null_mut::<c_void>(), i32::MAX as _, flags) };
-    count.try_into().unwrap_or(0)
+    Rdma(rsocket).option::<u32>(SOL_RDMA, UNREAD).unwrap_or(0) as usize
 }

@@ -121,6 +121,13 @@ impl Locked<'_> {
         Ok(None)
     }
 
+    /// Bytes that came before a reset can still be read, and so still count.
+    pub(super) fn unread(&mut self) -> u32 {
+        let Role::Connected(connection) = &mut self.role else { return 0 };
+        connection.progress();
+        connection.machine.unread_count() as u32
+    }
+
     /// The nearest of TCP's states, for `TCP_INFO`.
     pub(super) fn tcp_state(&self) -> u8 {
         const ESTABLISHED: u8 = 1;
