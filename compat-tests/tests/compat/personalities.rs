@@ -181,7 +181,7 @@ fn side_by_side(kind: Kind, name: &str, suite: &Suite, command: &Command) -> Res
             let process = run.process.lock().unwrap().take().context("it did not run")?;
             judge(&process, run.personality).with_context(|| process.to_string())
         };
-        Case::new(kind, &name, body).wrecks_network(suite.wrecks_network)
+        Case::new(kind, &name, body).wrecks_network(suite.wrecks_network).apart()
     });
     Ok(tests.collect())
 }

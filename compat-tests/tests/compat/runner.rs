@@ -1,4 +1,4 @@
-//! Runs cases in order of machine, with one machine up at a time.
+//! Runs the cases in groups, each on a machine of its own, and two groups at a time.
 
 use crate::kernel_log::KnownWarnings;
 use anyhow::{Context, Result, anyhow};
@@ -6,13 +6,16 @@ use clap::{ArgAction, CommandFactory, FromArgMatches};
 use compat_tests::{ExpectedSkips, Kind, Machine, Skip, paths};
 use libtest_mimic::{Arguments, Completion, Trial};
 use std::collections::BTreeSet;
-use std::collections::btree_map::{BTreeMap, Entry};
 use std::fs::File;
 use std::io::Write;
 use std::process::ExitCode;
+use std::sync::mpsc::{self, Sender};
 use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
 use std::time::Instant;
+
+/// A guest keeps little more than one core busy.
+const MACHINES_AT_ONCE: usize = 2;
 
 type Body = Box<dyn FnOnce(&mut Machine) -> Result<()> + Send>;
 
@@ -22,6 +25,8 @@ pub struct Case {
     /// Whether it may leave interfaces and RDMA devices in any state.
     wrecks_network: bool,
     groundwork: Option<fn()>,
+    /// It runs on a second machine of its kind.
+    is_apart: bool,
     body: Body,
 }
 
@@ -32,12 +37,35 @@ impl Case {
         body: impl FnOnce(&mut Machine) -> Result<()> + Send + 'static,
     ) -> Self {
         let name = format!("{}::{name}", kind.name());
-        Self { kind, name, wrecks_network: false, groundwork: None, body: Box::new(body) }
+        Self {
+            kind,
+            name,
+            wrecks_network: false,
+            groundwork: None,
+            is_apart: false,
+            body: Box::new(body),
+        }
     }
 
     /// Names slow work on the host that the case will ask for, and that may begin earlier.
     pub fn groundwork(self, groundwork: fn()) -> Self {
         Self { groundwork: Some(groundwork), ..self }
+    }
+
+    /// Shares out the main machine's cases, which are most of the suite.
+    pub fn apart(self) -> Self {
+        Self { is_apart: self.kind == Kind::Main && self.kind.is_disposable(), ..self }
+    }
+
+    /// Groups begin in this order: the longest first, and last what needs the most groundwork.
+    fn group(&self) -> (u8, Kind, bool) {
+        let rank = match self.kind {
+            Kind::Main => 0,
+            Kind::Iwarp => 1,
+            Kind::Host => 3,
+            _ => 2,
+        };
+        (rank, self.kind, self.is_apart)
     }
 
     pub fn wrecks_network(self, wrecks_network: bool) -> Self {
@@ -73,56 +101,50 @@ pub struct Report {
     is_machine_usable: bool,
 }
 
-#[derive(Default)]
+/// A case, and where its outcome and log go.
+type Job = (Case, Sender<(Result<()>, String)>);
+
 struct Lab {
-    /// Whether to print the logs of cases that pass.
-    verbose: bool,
+    /// The last begins first.
+    groups: Mutex<Vec<Vec<Job>>>,
     /// Takes the seconds of each case, to show where a slow run went.
-    times: Option<File>,
+    times: File,
     warnings: KnownWarnings,
-    machine: Option<Machine>,
-    /// Machines that did not start, so that their other cases do not wait for them again.
-    unavailable: BTreeMap<Kind, anyhow::Error>,
 }
 
 impl Lab {
-    fn take_machine(&mut self, kind: Kind) -> Result<Machine> {
-        if let Some(machine) = self.machine.take().filter(|machine| machine.kind == kind) {
-            return Ok(machine);
-        }
-        let error = match self.unavailable.entry(kind) {
-            Entry::Occupied(entry) => entry.into_mut(),
-            Entry::Vacant(entry) => match Machine::start(kind) {
-                Ok(machine) => return Ok(machine),
-                Err(error) => entry.insert(error),
-            },
-        };
-        Err(match error.downcast_ref() {
-            Some(Skip(reason)) => Skip::because(reason),
-            None => anyhow!("the machine did not start: {error:#}"),
-        })
-    }
-
-    fn run(&mut self, case: Case) -> Result<()> {
-        if case.wrecks_network && !case.kind.is_disposable() {
-            return Err(Skip::because("needs a disposable machine"));
-        }
-        let mut machine = self.take_machine(case.kind)?;
-        let (name, began) = (case.name.clone(), Instant::now());
-        let Report { outcome, log, is_machine_usable } = case.run(&mut machine, &self.warnings);
-        self.machine = is_machine_usable.then_some(machine);
-        if let Some(times) = &mut self.times {
-            writeln!(times, "{:.2} {name}", began.elapsed().as_secs_f32())?;
-        }
-        match outcome {
-            Err(error) if !error.is::<Skip>() => Err(anyhow!("{error:#}\n\n{log}")),
-            outcome => {
-                if self.verbose {
-                    print!("\n{log}took {:.1?}\n", began.elapsed());
-                }
-                outcome
+    /// Runs groups until none is left. A guest dies with the thread that started it.
+    fn work(&self) {
+        let next = || self.groups.lock().unwrap().pop();
+        while let Some(group) = next() {
+            // A machine that did not start is not waited for again.
+            let mut machine = None;
+            for (case, results) in group {
+                let _ = results.send(self.run(case, &mut machine));
             }
         }
+    }
+
+    fn run(&self, case: Case, place: &mut Option<Result<Machine>>) -> (Result<()>, String) {
+        if case.wrecks_network && !case.kind.is_disposable() {
+            return (Err(Skip::because("needs a disposable machine")), String::new());
+        }
+        let machine = match place.get_or_insert_with(|| Machine::start(case.kind)) {
+            Ok(machine) => machine,
+            Err(error) => {
+                let error = match error.downcast_ref() {
+                    Some(Skip(reason)) => Skip::because(reason),
+                    None => anyhow!("the machine did not start: {error:#}"),
+                };
+                return (Err(error), String::new());
+            }
+        };
+        let (name, began) = (case.name.clone(), Instant::now());
+        let Report { outcome, log, is_machine_usable } = case.run(machine, &self.warnings);
+        place.take_if(|_| !is_machine_usable);
+        let time = format!("{:.2} {name}\n", began.elapsed().as_secs_f32());
+        let noted = (&self.times).write_all(time.as_bytes()).map_err(Into::into);
+        (outcome.and(noted), format!("{log}took {:.1?}", began.elapsed()))
     }
 }
 
@@ -149,45 +171,67 @@ pub fn run(mut arguments: Arguments, filters: &[String], cases: Vec<Case>) -> Re
     });
     // What needs groundwork comes late, so that it is done while a guest is busy.
     cases.sort_by_key(|case| case.groundwork.is_some());
-    for kind in Kind::ALL.into_iter().filter(|kind| kind.is_disposable()) {
-        let is_used = cases.iter().any(|case| case.kind == kind);
-        if is_used { &mut cases } else { &mut left_out }.push(last_case(kind));
+    let kinds = Kind::ALL.into_iter().filter(|kind| kind.is_disposable());
+    let second = Kind::Main.is_disposable().then(|| last_case(Kind::Main, "second_kernel").apart());
+    for last in kinds.map(|kind| last_case(kind, "kernel")).chain(second) {
+        let is_used = cases.iter().any(|case| case.group() == last.group());
+        if is_used { &mut cases } else { &mut left_out }.push(last);
     }
-    cases.sort_by_key(|case| (case.kind == Kind::Host, case.kind));
+    cases.sort_by_key(Case::group);
 
     let names: Vec<_> = cases.iter().chain(&left_out).map(|case| case.name.as_str()).collect();
     let skips = Arc::new(ExpectedSkips::load("compat", &names)?);
     let warnings = KnownWarnings::load(&names)?;
-    let groundwork = (!arguments.list).then(|| start_groundwork(&cases));
+    let runs = !arguments.list && !arguments.ignored && !arguments.bench;
+    let groundwork = runs.then(|| start_groundwork(&cases));
     // libtest-mimic counts as filtered out only what it leaves out itself.
     arguments.skip = left_out.iter().map(|case| case.name.clone()).collect();
     arguments.exact = true;
-    // Cases share ports and devices, and a guest dies with the thread that started it.
-    arguments.test_threads = Some(1);
-
+    // The trials only report, in order.
+    let machines = arguments.test_threads.replace(1).unwrap_or(MACHINES_AT_ONCE).max(1);
     let verbose = arguments.nocapture || arguments.show_output;
-    let times = (!arguments.list).then(|| File::create(paths::target("compat/times.txt")));
-    let lab = Lab { verbose, times: times.transpose()?, warnings, ..Lab::default() };
-    let lab = Arc::new(Mutex::new(lab));
-    let trials = cases.into_iter().chain(left_out).map(|case| {
-        let (lab, skips, name) = (Arc::clone(&lab), Arc::clone(&skips), case.name.clone());
-        Trial::ignorable_test(name.clone(), move || {
-            let outcome = lab.lock().unwrap_or_else(|poisoned| poisoned.into_inner()).run(case);
+
+    let (mut groups, mut trials) = (Vec::<Vec<Job>>::new(), Vec::new());
+    for case in cases {
+        let ((sender, results), skips, name) =
+            (mpsc::channel(), Arc::clone(&skips), case.name.clone());
+        trials.push(Trial::ignorable_test(name.clone(), move || {
+            let (outcome, log): (Result<()>, String) = results.recv()?;
             match skips.check(&name, outcome).map_err(anyhow::Error::downcast) {
+                Ok(()) if verbose => Ok(Completion::Completed).inspect(|_| println!("\n{log}")),
                 Ok(()) => Ok(Completion::Completed),
                 Err(Ok(Skip(reason))) => Ok(Completion::ignored_with(reason)),
-                Err(Err(error)) => Err(format!("{error:#}").into()),
+                Err(Err(error)) => Err(format!("{error:#}\n\n{log}").into()),
             }
-        })
+        }));
+        match groups.last_mut().filter(|group| group[0].0.group() == case.group()) {
+            Some(group) => group.push((case, sender)),
+            None => groups.push(vec![(case, sender)]),
+        }
+    }
+    trials
+        .extend(left_out.into_iter().map(|case| Trial::test(case.name, || Err("left out".into()))));
+    if !runs {
+        return Ok(libtest_mimic::run(&arguments, trials).exit_code());
+    }
+
+    groups.reverse();
+    let times = File::create(paths::target("compat/times.txt"))?;
+    let lab = Lab { groups: Mutex::new(groups), times, warnings };
+    let conclusion = thread::scope(|scope| {
+        for _ in 0..machines {
+            scope.spawn(|| lab.work());
+        }
+        libtest_mimic::run(&arguments, trials)
     });
-    let conclusion = libtest_mimic::run(&arguments, trials.collect());
     groundwork.map(JoinHandle::join);
     Ok(conclusion.exit_code())
 }
 
 /// The kernel looks for what was leaked when a device goes.
-fn last_case(kind: Kind) -> Case {
-    Case::new(kind, "kernel::removes_its_devices_without_a_warning", Machine::rebuild_network)
+fn last_case(kind: Kind, subject: &str) -> Case {
+    let name = format!("{subject}::removes_its_devices_without_a_warning");
+    Case::new(kind, &name, Machine::rebuild_network)
 }
 
 /// Whatever fails here is reported by the case that needs it.

@@ -9,13 +9,15 @@ use compat_tests::{Command, Kind, Library, Machine, build};
 
 const SUITES: &[&str] = &["sockets", "rsocket"];
 
-/// Cases that measure a cost.
 const LEFT_OUT: &[&str] = &[
     // Shadow memory, red zones and freed blocks in quarantine are all resident.
     "rsocket::costs::an_idle_end_takes_at_most_420_kb",
     // These show only that so many fit, and are by far the slowest.
     "rsocket::bursts::two_thousand_connects_at_once_are_all_served",
     "rsocket::costs::one_process_holds_a_thousand_connected_sockets",
+    // They fork while the library has threads, and a child can inherit a lock of the sanitizer's.
+    "rsocket::processes::a_childs_calls_on_its_parents_sockets_fail",
+    "rsocket::processes::an_old_kernels_queues_are_protected_from_fork",
     // The sanitizer's allocator makes system calls of its own.
     "rsocket::costs::a_call_that_need_not_sleep_makes_no_system_call",
 ];
@@ -45,7 +47,10 @@ pub fn cases() -> Result<Vec<Case>> {
         let name = format!("harness::the_sanitizer_catches::{case}");
         Case::new(Kind::Main, &name, move |machine| catches(machine, case))
     }));
-    Ok(cases.into_iter().map(|case| case.groundwork(|| drop(Library::Sanitized.file()))).collect())
+    Ok(cases
+        .into_iter()
+        .map(|case| case.apart().groundwork(|| drop(Library::Sanitized.file())))
+        .collect())
 }
 
 fn run(machine: &mut Machine, suite: &Suite, command: Command) -> Result<()> {

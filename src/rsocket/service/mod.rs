@@ -95,7 +95,7 @@ impl Service {
         let mut channel = service.channel.lock();
         if channel.is_none() {
             verbs::fork::protect_queues();
-            let opened = service.open_channel()?;
+            let opened = service.open_channel(false)?;
             thread::spawn(c"rsocket", || reactor::run(service))?;
             *channel = Some(opened);
         }
@@ -124,10 +124,10 @@ impl Service {
     }
 
     /// A new thread shares its creator's credentials, so the channel's opener starts the workers.
-    fn open_channel(&'static self) -> Result<Shared<EventChannel>> {
+    fn open_channel(&'static self, is_new_user: bool) -> Result<Shared<EventChannel>> {
         let channel = EventChannel::open()?;
         self.watch_always(channel.fd(), Token::CHANNEL)?;
-        self.workers.replace_all(self)?;
+        self.workers.replace_all(self, is_new_user)?;
         Ok(channel)
     }
 

@@ -176,7 +176,7 @@ impl Reactor {
                 service.schedule_found(socket.clone(), Lane::Events);
             }
         }
-        if let Ok(new) = service.open_channel() {
+        if let Ok(new) = service.open_channel(true) {
             let old = service.channel.lock().replace(new);
             service.retire(old);
         }

@@ -124,6 +124,8 @@ struct State {
     queues: [Queue; 3],
     /// Workers of an earlier one have other credentials. They leave, and are not counted.
     generation: u32,
+    /// How often the process has changed user.
+    context_set: u32,
     threads: usize,
     /// Those that are starting count as idle.
     idle: usize,
@@ -160,10 +162,11 @@ pub struct Workers {
 
 impl Workers {
     /// Starts a worker with this thread's credentials, in place of all that there are.
-    pub fn replace_all(&self, service: &'static Service) -> Result<()> {
+    pub fn replace_all(&self, service: &'static Service, is_new_user: bool) -> Result<()> {
         let mut state = self.state.lock();
         let generation = state.generation + 1;
-        spawn(service, generation)?;
+        state.context_set += u32::from(is_new_user);
+        spawn(service, generation, state.context_set)?;
         state.generation = generation;
         state.threads = 1;
         state.idle = 1;
@@ -216,7 +219,7 @@ impl Workers {
             self.has_work.notify_all();
         }
         // One at a time, so that completions have their turn in between.
-        let has_started = state.runnable() > state.idle && spawn(service, state.generation).is_ok();
+        let has_started = state.runnable() > state.idle && spawn(service, state.generation, state.context_set).is_ok();
         state.threads += usize::from(has_started);
         state.idle += usize::from(has_started);
         self.is_behind.store(state.is_behind(), Ordering::Relaxed);
@@ -282,10 +285,10 @@ impl Task {
     }
 }
 
-fn spawn(service: &'static Service, generation: u32) -> Result<()> {
+fn spawn(service: &'static Service, generation: u32, context_set: u32) -> Result<()> {
     thread::spawn(c"rsocket-worker", move || {
         channel::become_worker();
-        device::use_context_set(generation - 1);
+        device::use_context_set(context_set);
         service.workers.work(service, generation);
     })
 }

@@ -3,8 +3,10 @@
 #include <dlfcn.h>
 #include <errno.h>
 #include <infiniband/verbs.h>
+#include <pthread.h>
 #include <stdatomic.h>
 #include <stdlib.h>
+#include <sys/auxv.h>
 
 void *__libc_malloc(size_t size);
 void *__libc_calloc(size_t count, size_t size);
@@ -60,14 +62,49 @@ static void *counted(void *block)
 	return block;
 }
 
+/* The loader makes a thread's TLS and its table, which libc caches when the thread has ended. */
+static void *_Atomic tls_blocks[64];
+static pthread_t main_thread;
+
+static void __attribute__((constructor)) note_main_thread(void)
+{
+	main_thread = pthread_self();
+}
+
+static bool is_loader(void *caller)
+{
+	struct dl_find_object file;
+
+	return !_dl_find_object(caller, &file) &&
+	       (unsigned long)file.dlfo_map_start == getauxval(AT_BASE);
+}
+
+static bool replace_tls_block(void *old, void *new)
+{
+	for (size_t i = 0; i < sizeof(tls_blocks) / sizeof(*tls_blocks); i++)
+		if (tls_blocks[i] == old && atomic_compare_exchange_strong(&tls_blocks[i], &(void *){ old }, new))
+			return true;
+	return false;
+}
+
+static void *counted_unless_tls(void *block, bool may_be_tls, void *caller)
+{
+	return may_be_tls && is_loader(caller) && replace_tls_block(NULL, block) ? block : counted(block);
+}
+
 void *malloc(size_t size)
 {
-	return REFUSED() ? NULL : counted(__libc_malloc(size));
+	void *caller = __builtin_return_address(0);
+
+	return REFUSED() ? NULL : counted_unless_tls(__libc_malloc(size), main_thread && pthread_self() != main_thread, caller);
 }
 
 void *calloc(size_t count, size_t size)
 {
-	return REFUSED() ? NULL : counted(__libc_calloc(count, size));
+	void *caller = __builtin_return_address(0);
+	bool may_be_table = main_thread && size == 2 * sizeof(void *);
+
+	return REFUSED() ? NULL : counted_unless_tls(__libc_calloc(count, size), may_be_table, caller);
 }
 
 void *realloc(void *block, size_t size)
@@ -86,7 +123,7 @@ int posix_memalign(void **block, size_t alignment, size_t size)
 
 void free(void *block)
 {
-	live_blocks -= block != NULL;
+	live_blocks -= block && !replace_tls_block(block, NULL);
 	__libc_free(block);
 }
 
