@@ -59,7 +59,7 @@ CASE(slow_clients_within_the_backlog_are_all_served)
 
 	for (int i = 0; i < COUNT(slow); i++)
 		cm_expect(slow[i] = mock_request_halfway(lender, listener), RDMA_CM_EVENT_CONNECT_RESPONSE);
-	usleep(SILENT_AFTER_MS * 1100);
+	OK(poll(NULL, 0, SILENT_AFTER_MS + 100));
 	pair_of(listener, tcp_socket());
 	for (int i = 0; i < COUNT(slow); i++) {
 		OK(rdma_establish(slow[i]));

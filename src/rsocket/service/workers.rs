@@ -219,7 +219,8 @@ impl Workers {
             self.has_work.notify_all();
         }
         // One at a time, so that completions have their turn in between.
-        let has_started = state.runnable() > state.idle && spawn(service, state.generation, state.context_set).is_ok();
+        let has_started = state.runnable() > state.idle
+            && spawn(service, state.generation, state.context_set).is_ok();
         state.threads += usize::from(has_started);
         state.idle += usize::from(has_started);
         self.is_behind.store(state.is_behind(), Ordering::Relaxed);
