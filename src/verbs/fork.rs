@@ -16,10 +16,14 @@ static IS_PROTECTED: AtomicBool = AtomicBool::new(false);
 
 /// Call it before making any queue. It does nothing where the kernel copies pinned pages itself.
 pub fn protect_queues() {
-    let is_old = kernel_version().is_some_and(|version| version < (5, 9));
-    // SAFETY: it takes no argument.
-    let is_exposed = ibv_is_fork_initialized().map(|ask| unsafe { ask() } == IBV_FORK_DISABLED);
-    if !is_old && is_exposed != Some(true) {
+    let is_exposed = match kernel_version() {
+        Some(version) if version < (5, 9) => true,
+        // Asking takes a descriptor, and without one libibverbs answers as for an old kernel.
+        Some(version) if version >= (5, 13) => false,
+        // SAFETY: it takes no argument.
+        _ => ibv_is_fork_initialized().is_some_and(|ask| unsafe { ask() } == IBV_FORK_DISABLED),
+    };
+    if !is_exposed {
         return;
     }
     // SAFETY: it takes no argument.
