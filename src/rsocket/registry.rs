@@ -52,13 +52,7 @@ pub fn find(fd: RawFd) -> Option<Entry> {
 
 pub fn remove(fd: RawFd) -> Option<Entry> {
     let (table, key) = place(fd)?;
-    let mut table = table.lock();
-    let entry = table.remove(key);
-    // So that what a process holds does not depend on which numbers its sockets had.
-    if table.count() == 0 {
-        *table = Table::default();
-    }
-    entry
+    table.lock().remove(key)
 }
 
 #[inline]

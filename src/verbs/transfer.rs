@@ -14,7 +14,9 @@ use crate::abi::verbs::*;
 use crate::abi::{Errno, Result};
 use crate::proto::stream::wire::Extent;
 use crate::sys::fd;
+use crate::sys::fork::PerProcess;
 use crate::sys::memory::{Cookie, Handle, Owned, Resource};
+use crate::sys::sync::Mutex;
 
 const BATCH: usize = 16;
 
@@ -220,6 +222,10 @@ impl Handle<ibv_qp> {
 
 impl Handle<ibv_pd> {
     pub fn create_ah(self, mut attr: ibv_ah_attr) -> Result<Owned<ibv_ah>> {
+        // Some RoCE providers find the neighbour through libnl's global caches, and libnl aborts
+        // the process if two threads do so at once.
+        static NEIGHBOUR_LOOKUP: PerProcess<Mutex<()>> = PerProcess::new();
+        let _alone = NEIGHBOUR_LOOKUP.lock()?;
         // SAFETY: the domain is alive.
         unsafe { created(|| ibv_create_ah(self.as_ptr(), &mut attr)) }
     }

@@ -1,4 +1,7 @@
 /* Datagrams: their path, their size, and strangers on the UDP port. */
+#include <dlfcn.h>
+#include <stdatomic.h>
+
 #include "machine.h"
 #include "support/mock.h"
 
@@ -93,4 +96,32 @@ CASE(foreign_udp_packets_are_dropped)
 	CHECK_EQ(send(stranger, oversized, sizeof(oversized), 0), sizeof(oversized));
 	acquaint(bound_socket(client_address(AF_INET), SOCK_DGRAM), server);
 	CHECK(stays_unreadable(server));
+}
+
+static atomic_int handles_under_way, handles_made;
+
+/* Some providers find the neighbour through libnl, which aborts if two threads do so at once. */
+struct ibv_ah *ibv_create_ah(struct ibv_pd *pd, struct ibv_ah_attr *attr)
+{
+	__typeof__(ibv_create_ah) *next = dlsym(RTLD_NEXT, "ibv_create_ah");
+
+	CHECK_EQ(handles_under_way++, 0);
+	usleep(20000);
+
+	struct ibv_ah *handle = next(pd, attr);
+
+	handles_under_way--;
+	handles_made++;
+	return handle;
+}
+
+CASE(address_handles_are_made_one_at_a_time)
+{
+	int ends[8];
+
+	for (int i = 0; i < COUNT(ends); i++)
+		ends[i] = bound_socket(server_address(AF_INET), SOCK_DGRAM);
+	for (int i = 0; i < COUNT(ends); i++)
+		CHECK_EQ(send_datagram(ends[i], ends[i ^ 1], "x", 1), 1);
+	WAIT_UNTIL(handles_made >= COUNT(ends));
 }

@@ -1,4 +1,4 @@
-/* Keep-alive on iWARP, where a write is complete as soon as TCP has it. Both ends are on loopback. */
+/* What is particular to iWARP, which runs over TCP. Both ends are on loopback. */
 #include "machine.h"
 #include "tasks.h"
 
@@ -46,4 +46,15 @@ CASE(either_end_notices_a_peer_that_is_cut_off)
 	CHECK(noticed);
 	for (int i = 0; i < COUNT(ends); i++)
 		CHECK_ERRNO(next_receive(ends[i]), ETIMEDOUT);
+}
+
+CASE(a_chosen_port_is_one_that_tcp_has_free)
+{
+	union address address = server_address(AF_INET);
+
+	/* A tenth of the ports that the kernel chooses from. */
+	for (int i = 0; i < 2800; i++)
+		OK(bind(socket(AF_INET, SOCK_STREAM, 0), &address.any, size_of(address)));
+	for (int i = 0; i < 100; i++)
+		OK(net.close(open_listener()));
 }

@@ -47,11 +47,14 @@ fn has_passed(deadline: Option<Instant>) -> bool {
 impl Locked<'_> {
     #[inline]
     pub(super) fn publish(&mut self) {
-        let mut news = std::mem::take(&mut self.news);
-        if let Role::Connected(connection) = &mut self.role {
-            news |= std::mem::take(&mut connection.news);
-        }
+        // A client becomes ready without this lock. Asked in this order, it is one edge and not two.
         let events = self.events();
+        let news = std::mem::take(&mut self.news)
+            | match &mut self.role {
+                Role::Connected(connection) => std::mem::take(&mut connection.news),
+                Role::Listening(listener) if listener.take_new_client() => IN,
+                _ => 0,
+            };
         if news != 0 || events != self.published {
             self.tell_watchers(events, news);
         }

@@ -17,8 +17,8 @@ use crate::cm::event::Event;
 use crate::proto::address::Address;
 use crate::proto::stream::wire::Hello;
 use crate::rsocket::options::Options;
-use crate::rsocket::readiness::{CHANGE, IN};
-use crate::rsocket::service::{Lane, Service, SocketId};
+use crate::rsocket::readiness::CHANGE;
+use crate::rsocket::service::{Lane, Service, SocketId, Token};
 use crate::rsocket::socket::{Locked, Role, Socket};
 use crate::rsocket::wait::{Side, Wait};
 use crate::sys::heap::{self, Shared};
@@ -46,14 +46,19 @@ pub struct Listener {
 impl Listener {
     /// Whether an accept would return at once.
     pub fn is_ready(&self) -> bool {
-        self.backlog.lock().first_ready().is_some() || self.error().is_some()
+        self.next_client() != Err(Errno::EAGAIN)
     }
 
-    fn error(&self) -> Option<Errno> {
+    /// Whether a client has become ready since the last call.
+    pub fn take_new_client(&self) -> bool {
+        self.backlog.lock().take_news()
+    }
+
+    fn next_client(&self) -> Result<Token> {
         let backlog = self.backlog.lock();
         // A lost channel finishes no handshake.
         let is_waiting = self.end != Some(Errno::EACCES) && backlog.has_handshakes();
-        self.end.filter(|_| !is_waiting && backlog.first_ready().is_none())
+        backlog.first_ready().ok_or(self.end.filter(|_| !is_waiting).unwrap_or(Errno::EAGAIN))
     }
 
     fn is_deaf(&self) -> bool {
@@ -238,10 +243,7 @@ impl Locked<'_> {
         self.ensure_open()?;
         let (family, state) = (self.socket.family, &mut **self);
         let Role::Listening(listener) = &state.role else { return Err(Errno::EINVAL) };
-        let first = listener.backlog.lock().first_ready();
-        let Some(socket) = first.and_then(|token| listener.service.find(token)) else {
-            return Err(listener.error().unwrap_or(Errno::EAGAIN));
-        };
+        let socket = listener.service.find(listener.next_client()?).ok_or(Errno::EAGAIN)?;
         // Without a free descriptor, the connection stays in the queue.
         let settings = heap::collect(state.settings.iter().copied())?;
         let fd = Socket::give_descriptor(&socket).inspect_err(|_| {
@@ -307,9 +309,6 @@ impl Locked<'_> {
                     break;
                 }
             }
-        }
-        if listener.backlog.lock().take_news() {
-            self.news |= IN;
         }
         self.set_timer(timer);
     }

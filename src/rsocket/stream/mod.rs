@@ -27,9 +27,19 @@ use super::options::Options;
 use super::service::SocketId;
 use super::socket::{Locked, Role, Socket};
 use crate::abi::cma::*;
+use crate::abi::verbs::IBV_TRANSPORT_IWARP;
 use crate::abi::{Errno, Result};
 use crate::cm::id::Id;
 use crate::proto::address::Address;
+use crate::sys::fd::Fd;
+
+/// The kernel chooses at random, so this many are enough until TCP has nearly all ports.
+const PORT_TRIES: usize = 64;
+
+fn tcp_port_is_taken(address: &Address) -> bool {
+    let probe = Fd::socket(address.family(), libc::SOCK_STREAM, 0);
+    probe.and_then(|probe| probe.bind(address)) == Err(Errno::EADDRINUSE)
+}
 
 pub(super) fn set_tos(id: &Id, tos: u8) -> Result<()> {
     id.set_option(RDMA_OPTION_ID, RDMA_OPTION_ID_TOS, &[tos])
@@ -86,6 +96,21 @@ impl Locked<'_> {
         id.take().map_or_else(|| self.new_id(self.local.as_ref()), Ok)
     }
 
+    /// An iWARP listener needs its port in TCP too, of which the kernel's choice takes no account.
+    fn bound_id(&self, address: &Address) -> Result<SocketId> {
+        let is_chosen_by_kernel = address.ip().is_some() && address.port() == 0;
+        let mut tries = if is_chosen_by_kernel { PORT_TRIES } else { 1 };
+        loop {
+            let id = self.new_id(Some(address))?;
+            let may_be_iwarp = id.device().is_none_or(|it| it.transport() == IBV_TRANSPORT_IWARP);
+            tries -= 1;
+            if tries == 0 || !may_be_iwarp || !id.source().is_some_and(|it| tcp_port_is_taken(&it))
+            {
+                return Ok(id);
+            }
+        }
+    }
+
     pub(super) fn bind_stream(&mut self, address: &Address) -> Result<()> {
         let is_mapped = address.family() != self.socket.family;
         if !matches!(self.role, Role::Unconnected(_))
@@ -94,7 +119,7 @@ impl Locked<'_> {
         {
             return Err(Errno::EINVAL);
         }
-        let id = self.new_id(Some(address)).map_err(|error| {
+        let id = self.bound_id(address).map_err(|error| {
             // The connection manager says this too of a port that clashes with a wildcard's.
             let is_ours =
                 || address.ip().is_some() && self.new_id(Some(&address.with_port(0))).is_ok();
