@@ -5,7 +5,7 @@ export PREFIX LIBDIR DESTDIR
 
 ARCHIVE = $(CARGO_TARGET_DIR)/release/static/librdmacm.a
 
-.PHONY: all install uninstall deb bench demo test lint
+.PHONY: all install uninstall deb bench demo test test-all lint
 
 all $(ARCHIVE):
 	cargo build --release
@@ -33,7 +33,8 @@ bench:
 	scripts/install-deps.sh bench
 	cargo run --quiet -p compat-tests --bin bench -- $(ARGS)
 
-test:
+test: export COMPAT_QUICK = 1
+test test-all:
 	scripts/install-deps.sh test
 	cargo build --release
 	cargo test --workspace --exclude compat-tests -- --include-ignored

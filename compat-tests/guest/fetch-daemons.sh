@@ -6,18 +6,9 @@
 set -euo pipefail
 directory=$1
 
-mkdir -p "$(dirname "$directory")"
-exec 9>"$directory.lock"
-flock 9
-[ ! -e "$directory/ibacm" ] || exit 0
-
-echo "Fetching nginx, sshd and ibacm into $directory" >&2
-work=$(mktemp -d "$directory.XXXXXX")
-trap 'rm -rf "$work"' EXIT
-cd "$work"
-apt-get -qq -o "APT::Sandbox::User=$(id -un)" -o Acquire::Retries=3 download \
-    nginx openssh-server ibacm libibumad3
-for deb in *.deb; do dpkg -x "$deb" root; done
+# shellcheck source=compat-tests/guest/unpack.sh
+. "$(dirname "$0")/unpack.sh"
+unpack "$directory" "$directory/ibacm" nginx openssh-server ibacm libibumad3
 mkdir kept
 mv root/usr/sbin/{nginx,sshd} kept
 # Later releases of OpenSSH keep a session's work in programs of their own.

@@ -11,6 +11,7 @@ mod memcheck;
 mod packaging;
 mod personalities;
 mod preload;
+mod quick;
 mod runner;
 mod sanitizer;
 mod self_checks;

@@ -1,6 +1,7 @@
 //! The socket suites and `c/drivers`, under models of real drivers. See `docs/drivers.md`.
 
 use crate::c_programs::{command, list, programs, row_for};
+use crate::quick;
 use crate::runner::Case;
 use crate::suites::Suite;
 use anyhow::{Context, Result, bail, ensure};
@@ -21,7 +22,11 @@ enum Under {
     Each,
     /// `SMALL_INLINE` as well.
     EachAndSmallInline,
-    /// One of `ROCE` and one of `IWARP`, which the case's name chooses.
+    /// Each, but in a quick run only one of `ROCE` and one of `IWARP`.
+    EachUnlessQuick,
+    /// Likewise, with `SMALL_INLINE` among those of `ROCE`.
+    AllUnlessQuick,
+    /// One of `ROCE` and one of `IWARP`; in a quick run, one of the two.
     OneOfEach,
     Only(&'static [&'static str]),
 }
@@ -37,7 +42,7 @@ const ROWS: &[(&str, Under)] = &[
     ("drivers::posts", Under::EachAndSmallInline),
     ("drivers::removal", Under::Only(DISASSOCIATING)),
     ("drivers::removal::datagrams", Under::Only(&["mlx5", "irdma_roce"])),
-    ("rsocket", Under::Each),
+    ("rsocket", Under::EachUnlessQuick),
     // These wrap the calls that the model wraps.
     ("rsocket::af_ib", NONE),
     ("rsocket::processes", NONE),
@@ -46,12 +51,14 @@ const ROWS: &[(&str, Under)] = &[
     ("rsocket::bursts", NONE),
     ("rsocket::bursts::a_message_confirms", Under::Each),
     ("rsocket::bursts::clients_are_accepted", Under::Each),
+    ("rsocket::closing", Under::Each),
     // The model has descriptors, memory and system calls of its own.
     ("rsocket::costs", NONE),
     ("rsocket::datagrams::the_ports_mtu", Under::OneOfEach),
+    ("rsocket::gaps", Under::Each),
     ("rsocket::gaps::a_new_link_address", Under::OneOfEach),
     ("rsocket::handshakes", Under::OneOfEach),
-    ("rsocket::iomaps", Under::EachAndSmallInline),
+    ("rsocket::iomaps", Under::AllUnlessQuick),
     ("rsocket::iwarp", Under::Only(&["cxgb4"])),
     ("rsocket::like_tcp", Under::Only(&["bnxt_re", "cxgb4", "erdma"])),
     ("rsocket::limits", Under::OneOfEach),
@@ -60,24 +67,25 @@ const ROWS: &[(&str, Under)] = &[
     ("rsocket::settings::options_read_back", Under::EachAndSmallInline),
     ("rsocket::settings::queues_are_cut", Under::Each),
     ("rsocket::settings::the_smallest_queues", Under::EachAndSmallInline),
-    ("sockets", Under::Each),
+    ("sockets", Under::EachUnlessQuick),
     // It waits for ten seconds, on nothing that a driver decides.
     ("sockets::connections::the_backlog_is_bounded", NONE),
-    ("sockets::datagrams", Under::EachAndSmallInline),
+    ("sockets::datagrams", Under::AllUnlessQuick),
+    ("sockets::endings", Under::Each),
     ("sockets::epoll_events", Under::OneOfEach),
-    ("sockets::epoll_events::an_edge_driven_loop", Under::Each),
-    ("sockets::epoll_events::edge_mode", Under::Each),
-    ("sockets::epoll_events::errors_and_hangups", Under::Each),
+    ("sockets::epoll_events::an_edge_driven_loop", Under::EachUnlessQuick),
+    ("sockets::epoll_events::edge_mode", Under::EachUnlessQuick),
+    ("sockets::epoll_events::errors_and_hangups", Under::EachUnlessQuick),
     ("sockets::epoll_sets", Under::OneOfEach),
     ("sockets::names", Under::OneOfEach),
     ("sockets::options", Under::OneOfEach),
     ("sockets::polling", Under::OneOfEach),
-    ("sockets::polling::a_full_connection", Under::Each),
-    ("sockets::polling::a_reset", Under::Each),
-    ("sockets::polling::half_closes", Under::Each),
-    ("sockets::polling::the_peers_close", Under::Each),
+    ("sockets::polling::a_full_connection", Under::EachUnlessQuick),
+    ("sockets::polling::a_reset", Under::EachUnlessQuick),
+    ("sockets::polling::half_closes", Under::EachUnlessQuick),
+    ("sockets::polling::the_peers_close", Under::EachUnlessQuick),
     ("sockets::states", Under::OneOfEach),
-    ("sockets::transfer", Under::EachAndSmallInline),
+    ("sockets::transfer", Under::AllUnlessQuick),
 ];
 
 /// Whether to run on Soft-iWARP, where that differs from `suites.rs`. The first match decides.
@@ -137,11 +145,19 @@ fn can_run(name: &str, suite: &Suite, kind: Kind) -> bool {
 fn personalities(name: &str, kind: Kind) -> Result<Vec<&'static str>> {
     let rows = ROWS.iter().filter(|(start, _)| name.starts_with(start));
     let (_, under) = rows.max_by_key(|(start, _)| start.len()).context("no row")?;
+    // The case's name chooses, so that every driver has a share of every program.
     let turn: usize = name.bytes().map(usize::from).sum();
+    let one_of_each = [ROCE[turn % ROCE.len()], IWARP[turn % IWARP.len()]];
     let mut chosen = match under {
-        Under::Each => [ROCE, IWARP].concat(),
-        Under::EachAndSmallInline => [ROCE, SMALL_INLINE, IWARP].concat(),
-        Under::OneOfEach => vec![ROCE[turn % ROCE.len()], IWARP[turn % IWARP.len()]],
+        Under::EachUnlessQuick if quick::is_asked_for() => one_of_each.to_vec(),
+        Under::Each | Under::EachUnlessQuick => [ROCE, IWARP].concat(),
+        Under::AllUnlessQuick if quick::is_asked_for() => {
+            let roce = [ROCE, SMALL_INLINE].concat();
+            vec![roce[turn % roce.len()], one_of_each[1]]
+        }
+        Under::EachAndSmallInline | Under::AllUnlessQuick => [ROCE, SMALL_INLINE, IWARP].concat(),
+        Under::OneOfEach if quick::is_asked_for() => vec![one_of_each[turn / ROCE.len() % 2]],
+        Under::OneOfEach => one_of_each.to_vec(),
         Under::Only(names) => names.to_vec(),
     };
     chosen.retain(|personality| IWARP.contains(personality) == (kind == Kind::Iwarp));
