@@ -12,7 +12,7 @@ all $(ARCHIVE):
 	scripts/static-archive.sh $(CARGO_TARGET_DIR)/release/librdmacm.a $(ARCHIVE)
 
 # So that an install after a build runs no cargo, which root may not have.
-$(ARCHIVE): Cargo.toml Cargo.lock build.rs abi/librdmacm.map $(shell find src cli preload -type f)
+$(ARCHIVE): Cargo.toml Cargo.lock build.rs abi/librdmacm.map $(shell find src crates cli preload -type f)
 
 install: $(ARCHIVE)
 	scripts/install.sh install $(CARGO_TARGET_DIR)/release

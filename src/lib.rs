@@ -15,8 +15,4 @@ mod resolve;
 mod verbs;
 
 #[allow(unsafe_code)]
-mod sys;
-
-mod proto;
-
-mod abi;
+mod memory;

@@ -1,8 +1,5 @@
 //! The `rdmacm` command.
 
-#[path = "../../src/abi/mod.rs"]
-#[allow(unused_imports)]
-mod abi;
 mod doctor;
 mod files;
 mod run;

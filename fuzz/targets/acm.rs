@@ -1,7 +1,7 @@
 //! Replies of the ibacm daemon.
 #![no_main]
 
-use fuzz::proto::{acm, path};
+use proto::{acm, path};
 
 libfuzzer_sys::fuzz_target!(|reply: &[u8]| {
     let Ok(answer) = acm::parse_reply(reply) else { return };

@@ -1,7 +1,7 @@
 //! Both headers of a datagram.
 #![no_main]
 
-use fuzz::proto::datagram::{Header, parse_qp, parse_udp};
+use proto::datagram::{Header, parse_qp, parse_udp};
 
 libfuzzer_sys::fuzz_target!(|packet: &[u8]| {
     if let Some((source, payload)) = parse_qp(packet) {

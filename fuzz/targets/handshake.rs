@@ -1,7 +1,7 @@
 //! The private data of a stream's request and reply.
 #![no_main]
 
-use fuzz::proto::stream::wire::Hello;
+use proto::stream::wire::Hello;
 
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     if let Ok(hello) = Hello::parse(data) {

@@ -2,7 +2,7 @@
 #![no_main]
 
 libfuzzer_sys::fuzz_target!(|reply: &[u8]| {
-    if let Some(node) = fuzz::proto::netlink::parse_reply(reply) {
+    if let Some(node) = proto::netlink::parse_reply(reply) {
         assert!(!node.name.is_empty() && !node.name.contains(['/', '.', '\0']));
     }
 });

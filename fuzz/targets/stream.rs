@@ -3,8 +3,8 @@
 
 use std::collections::VecDeque;
 
-use fuzz::proto::stream::wire::{Ending, Extent, Hello};
-use fuzz::proto::stream::{Machine, Payload, Span};
+use proto::stream::wire::{Ending, Extent, Hello};
+use proto::stream::{Machine, Payload, Span};
 
 const RING: u32 = 4096;
 const WORK_LIMIT: u32 = 8;

@@ -9,10 +9,10 @@ use std::net::IpAddr;
 
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 
-use crate::abi::{Errno, Result};
 use crate::os::socket::{self, Kernel};
 use crate::os::{self, quietly};
-use crate::proto::address::Address;
+use abi::{Errno, Result};
+use proto::address::Address;
 
 const PREFIX: &[u8] = b"\0rs:";
 

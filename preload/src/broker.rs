@@ -8,13 +8,13 @@ use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
 
-use crate::abi::{Errno, Result};
 use crate::anchor::{self, Broker, Label};
 use crate::descriptors::Own;
 use crate::os::socket::{self, Kernel};
 use crate::os::{self, process};
-use crate::proto::address::Address;
-use crate::sys::log::warning;
+use abi::{Errno, Result};
+use proto::address::Address;
+use sys::log::warning;
 
 /// The kernel queues at most one caller more than this.
 pub const BACKLOG: c_int = 4096;

@@ -3,11 +3,11 @@
 use std::ffi::{CStr, c_int};
 use std::time::Duration;
 
-use crate::abi::Errno;
 use crate::os::process;
-use crate::sys::fd::read_file;
-use crate::sys::log::{Text, warning};
-use crate::sys::settings::variable;
+use abi::Errno;
+use sys::fd::read_file;
+use sys::log::{Text, warning};
+use sys::settings::variable;
 
 const FILE: &CStr = c"/etc/rdma/rsocket/preload_config";
 const FILE_LIMIT: usize = 1 << 16;

@@ -5,18 +5,18 @@ use std::net::IpAddr;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use crate::abi::{Errno, Result};
 use crate::keeper::{Keeper, Topic};
 use crate::os::socket::{Kernel, Rdma};
 use crate::os::{self, quietly};
-use crate::proto::address::Address;
 use crate::sets::{Holders, Place};
 use crate::slots::{self, Role};
 use crate::startup::{self, Reason, Verdict};
 use crate::state::{self, CHANGED, State};
-use crate::sys::log::info;
-use crate::sys::{cancel, heap, net};
 use crate::{config, options, polling, rendezvous, restrictions};
+use abi::{Errno, Result};
+use proto::address::Address;
+use sys::log::info;
+use sys::{cancel, heap, net};
 
 /// For a host that is known to speak RDMA, and so is only busy.
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -58,7 +58,9 @@ pub fn begin(fd: c_int, peer: &Address) -> bool {
         return false;
     }
     // The outcome of an earlier connect comes first.
-    if quietly(|| cancel::shielded(|| Kernel(fd).poll(libc::POLLIN, 0))) & libc::POLLIN != 0 {
+    if quietly(|| cancel::with_cancel_disabled(|| Kernel(fd).poll(libc::POLLIN, 0))) & libc::POLLIN
+        != 0
+    {
         return false;
     }
     let verdict = startup::permit(peer).and_then(|()| {

@@ -4,19 +4,19 @@ use std::ffi::c_int;
 use std::mem;
 use std::time::{Duration, Instant};
 
-use crate::abi::{Errno, Result};
 use crate::anchor::Label;
 use crate::descriptors::{Own, hide};
 use crate::keeper::Topic;
 use crate::os::socket::{Kernel, Rdma};
-use crate::proto::address::Address;
 use crate::relay::{self, Relay};
 use crate::sets::{Holders, Place};
 use crate::slots::{self, Role};
 use crate::state::State;
-use crate::sys::heap;
-use crate::sys::log::{info, warning};
 use crate::{broker, options, os, polling, sharing};
+use abi::{Errno, Result};
+use proto::address::Address;
+use sys::heap;
+use sys::log::{info, warning};
 
 pub struct Connection {
     pub label: Label,

@@ -4,12 +4,12 @@ use std::ffi::c_int;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
-use crate::abi::{Errno, Result};
 use crate::os::{self, process, quietly};
 use crate::sharing;
 use crate::slots::{self, Caller, Role};
 use crate::state::{self, State};
-use crate::sys::{fd, heap};
+use abi::{Errno, Result};
+use sys::{fd, heap};
 
 /// Clear of the numbers that programs choose, but low enough not to grow the kernel's table past
 /// what an `fd_set` holds.

@@ -13,9 +13,9 @@ use crate::connection::Connection;
 use crate::os::{self, events, process, socket, threads};
 use crate::slots::{self, CALLER, Caller, Role};
 use crate::state::{self, CHANGED, State};
-use crate::sys::log::warning;
-use crate::sys::{cancel, fd::Fd, heap, thread};
 use crate::{config, sharing};
+use sys::log::warning;
+use sys::{cancel, fd::Fd, heap, thread};
 
 /// While the process ends, the keeper reports this often. One that has stopped is given up on.
 const REPORT_EVERY: Duration = Duration::from_millis(250);
@@ -154,7 +154,7 @@ pub fn report(may_end: bool) -> Instant {
 
 fn begin() {
     IS_ENDING.store(true, SeqCst);
-    cancel::shielded(|| events::give(ALARM.load(SeqCst), 1));
+    cancel::with_cancel_disabled(|| events::give(ALARM.load(SeqCst), 1));
 }
 
 fn await_keeper() {
@@ -169,7 +169,7 @@ fn await_keeper() {
             return;
         }
         // The inner shield finds cancellation off, and so keeps it off in the wait.
-        let _ = cancel::shielded(|| cancel::shielded(|| CHANGED.wait(ticket, Some(deadline))));
+        let _ = cancel::never(|| CHANGED.wait(ticket, Some(deadline)));
     }
 }
 

@@ -4,7 +4,6 @@ use std::ffi::{c_int, c_void};
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Instant;
 
-use crate::abi::Result;
 use crate::anchor::Broker;
 use crate::descriptors::{Own, hide, note_use};
 use crate::os::events::{self, NO_EVENT};
@@ -12,6 +11,7 @@ use crate::os::socket::{self, Rdma};
 use crate::os::{symbols, threads};
 use crate::state::{self, CHANGED, State};
 use crate::{broker, ending, polling, startup};
+use abi::Result;
 
 /// What an event is about. Its data also holds an rsocket, or a listener's key.
 #[derive(Clone, Copy)]
@@ -110,7 +110,7 @@ extern "C" fn run(_: *mut c_void) -> *mut c_void {
         let deadline = deadline.into_iter().chain(may_end.map(ending::report)).min();
         match events::wait(Rdma(keeper.set), &mut ready, events::milliseconds_until(deadline)) {
             Ok(reported) => count = reported,
-            Err(crate::abi::Errno::EINTR) => count = 0,
+            Err(abi::Errno::EINTR) => count = 0,
             // The program has closed our descriptors behind libc's back.
             Err(_) => {
                 ending::ALARM.store(-1, SeqCst);

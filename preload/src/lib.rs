@@ -33,18 +33,3 @@ mod transfer;
 
 #[allow(unsafe_code)]
 mod os;
-
-// The library's lowest layers, for its log, locks and addresses. The linker drops the rest.
-#[allow(unused)]
-#[path = "../../src/abi/mod.rs"]
-mod abi;
-#[allow(unused)]
-#[path = "../../src/proto"]
-mod proto {
-    pub mod address;
-    pub mod handover;
-    pub mod ucma;
-}
-#[allow(unused, unsafe_code)]
-#[path = "../../src/sys/mod.rs"]
-mod sys;

@@ -9,23 +9,23 @@ use std::time::{Duration, Instant};
 
 use libc::{EPOLL_CTL_ADD, EPOLLET, EPOLLIN, EPOLLONESHOT};
 
-use crate::abi::rsocket::SOL_RDMA;
-use crate::abi::{Errno, Result};
 use crate::anchor::Label;
 use crate::connection::Ends;
 use crate::descriptors::{Own, hide};
 use crate::keeper::{Keeper, Topic};
 use crate::os::socket::{self, Kernel, Rdma};
 use crate::os::{self, events, quietly};
-use crate::proto::address::Address;
-use crate::proto::handover::LEAVE_PORT;
 use crate::sets::{Holders, Place};
 use crate::slots::{self, Role};
 use crate::startup::{self, Reason, Verdict};
 use crate::state::{self, State};
-use crate::sys::heap;
-use crate::sys::log::info;
 use crate::{options, rendezvous, restrictions};
+use abi::rsocket::SOL_RDMA;
+use abi::{Errno, Result};
+use proto::address::Address;
+use proto::handover::LEAVE_PORT;
+use sys::heap;
+use sys::log::info;
 
 /// How long a client waits for the port's holder before other processes may have it.
 const NEGLECT: Duration = Duration::from_millis(250);

@@ -5,11 +5,11 @@ use std::time::{Duration, Instant};
 
 use libc::{IPPROTO_IP, IPPROTO_IPV6, IPPROTO_TCP, SOL_SOCKET};
 
-use crate::abi::Result;
-use crate::abi::rsocket::{RDMA_INLINE, RDMA_RQSIZE, RDMA_SQSIZE, SOL_RDMA};
 use crate::config;
 use crate::descriptors::Own;
 use crate::os::socket::{self, Kernel, Rdma, Socket};
+use abi::Result;
+use abi::rsocket::{RDMA_INLINE, RDMA_RQSIZE, RDMA_SQSIZE, SOL_RDMA};
 
 const CARRIED: [(c_int, c_int); 21] = [
     (SOL_SOCKET, libc::SO_REUSEADDR),

@@ -7,14 +7,14 @@ use std::time::Instant;
 
 use libc::{POLLERR, POLLIN, POLLRDNORM, pollfd};
 
-use crate::abi::{Errno, Result};
 use crate::descriptors::hide;
 use crate::os::process::Signals;
 use crate::os::{events, quietly};
 use crate::sleeping::{self, Sleep};
 use crate::slots::{self, Role};
-use crate::sys::{cancel, heap};
 use crate::{rendezvous, sharing, state, transfer};
+use abi::{Errno, Result};
+use sys::{cancel, heap};
 
 /// Wakes the threads that poll, because a descriptor in their lists may have a new role.
 pub struct Beacon {
@@ -52,7 +52,8 @@ impl Drop for Sleeper {
         let leave = |word: u64| (word >> 32 == round).then(|| word - 1);
         if beacon.word.try_update(SeqCst, SeqCst, leave).is_err() {
             // It fired, and is about to count one for us if it has not yet.
-            let take = || cancel::shielded(|| events::take(beacon.counter.load(SeqCst)));
+            let take =
+                || cancel::with_cancel_disabled(|| events::take(beacon.counter.load(SeqCst)));
             while quietly(take) == Err(Errno::EAGAIN) {
                 std::thread::yield_now();
             }

@@ -6,12 +6,12 @@ use std::ffi::c_int;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Instant;
 
-use crate::abi::Errno;
 use crate::descriptors::Own;
 use crate::keeper::Topic;
 use crate::os::socket::{Kernel, Rdma, Socket};
 use crate::slots;
 use crate::state::State;
+use abi::Errno;
 
 pub const EVENTS: c_int = libc::EPOLLIN | libc::EPOLLOUT | libc::EPOLLRDHUP | libc::EPOLLET;
 const CHUNK: usize = 1 << 16;

@@ -10,14 +10,14 @@ use std::time::{Duration, Instant};
 
 use libc::{POLLIN, POLLOUT, pollfd};
 
-use crate::abi::{Errno, Result};
 use crate::os::socket::{Kernel, Rdma};
 use crate::os::{self, events};
 use crate::sets::Holders;
 use crate::slots::{self, Role};
 use crate::startup::{Reason, Verdict};
-use crate::sys::log::info;
 use crate::{config, options, state};
+use abi::{Errno, Result};
+use sys::log::info;
 
 const INVITATION: [u8; 4] = [0; 4];
 /// How long each step waits for the other end.
@@ -28,7 +28,7 @@ const SILENCE_MS: c_int = 100;
 pub fn is_wanted() -> bool {
     // libibverbs takes any value, and upstream's preload only a number.
     let is_on = |text: &[u8]| str::from_utf8(text).is_ok_and(|it| it.parse().unwrap_or(0) != 0);
-    crate::sys::settings::variable(c"RDMAV_FORK_SAFE", is_on) == Some(true)
+    sys::settings::variable(c"RDMAV_FORK_SAFE", is_on) == Some(true)
 }
 
 /// A client's receive waits for the server's first bytes, however late, and then judges them.

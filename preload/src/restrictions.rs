@@ -7,7 +7,6 @@ use std::ffi::c_int;
 
 use libc::{IPPROTO_IP, IPPROTO_IPV6, IPPROTO_TCP, SOL_SOCKET};
 
-use crate::abi::Errno;
 use crate::descriptors::Own;
 use crate::listener::{self, Plea};
 use crate::os::socket::{self, Kernel};
@@ -15,6 +14,7 @@ use crate::os::{self, quietly};
 use crate::slots::{self, Role};
 use crate::startup::{Reason, Verdict};
 use crate::{options, state};
+use abi::Errno;
 
 const TCP_AO_ADD_KEY: c_int = 38;
 const TCP_AO_INFO: c_int = 40;

@@ -6,13 +6,13 @@ use std::time::{Duration, Instant};
 
 use libc::epoll_event;
 
-use crate::abi::{Errno, Result};
 use crate::os::process::Signals;
 use crate::os::socket::{Kernel, Rdma};
 use crate::os::{events, quietly};
 use crate::sets::parse_token;
 use crate::sleeping::{self, SetNews, Sleep};
 use crate::slots::{self, Role};
+use abi::{Errno, Result};
 
 /// The set's annex, if that has a member.
 #[inline]

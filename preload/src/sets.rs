@@ -8,14 +8,14 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use libc::{EPOLL_CTL_ADD, EPOLL_CTL_DEL, EPOLL_CTL_MOD, EPOLLIN, epoll_event};
 
-use crate::abi::{Errno, Result};
 use crate::os::events::{self, NO_EVENT};
+use abi::{Errno, Result};
 
 use crate::os::socket::{Kernel, Rdma};
 use crate::slots::{self, Role};
 use crate::state::{self, State};
-use crate::sys::heap;
 use crate::{descriptors, rendezvous, sharing};
+use sys::heap;
 
 pub struct Set {
     pub annex: c_int,

@@ -6,14 +6,14 @@ use std::sync::atomic::{AtomicBool, AtomicU32};
 
 use zerocopy::FromZeros;
 
-use crate::abi::{Errno, Result};
 use crate::anchor::Label;
 use crate::os::memory::Mapped;
 use crate::os::{self, quietly};
 use crate::slots::{self, Role};
 use crate::startup::Reason;
-use crate::sys::cancel;
 use crate::{broker, listener, rendezvous, state};
+use abi::{Errno, Result};
+use sys::cancel;
 
 /// What a whole family of forks shares.
 #[derive(FromZeros)]
@@ -96,7 +96,7 @@ fn pass_on(fd: c_int) {
             if let Some(label) = Label::of(fd) {
                 let inherited = slots::slot(fd).filter(|_| role == Role::Inherited);
                 let owner = inherited.map_or_else(broker::user, |it| it.brokers_user.load(SeqCst));
-                quietly(|| cancel::shielded(|| broker::call(label, fd, owner)));
+                quietly(|| cancel::with_cancel_disabled(|| broker::call(label, fd, owner)));
                 FAMILY.get().inspect(|family| _ = family.claims.fetch_add(1, SeqCst));
             }
             if is_owner {

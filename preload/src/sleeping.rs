@@ -8,10 +8,10 @@ use std::ffi::c_int;
 
 use libc::pollfd;
 
-use crate::abi::{Errno, Result};
 use crate::os::process::Signals;
 use crate::slots::{CALLER, Caller};
-use crate::sys::cancel;
+use abi::{Errno, Result};
+use sys::cancel;
 
 #[derive(Clone, Copy, Default)]
 pub struct Sleep {

@@ -8,9 +8,9 @@ use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU32, AtomicU64};
 use libc::epoll_event;
 use zerocopy::FromZeros;
 
-use crate::abi::{Errno, Result};
 use crate::os;
 use crate::os::memory::Mapped;
+use abi::{Errno, Result};
 
 /// Declares [`Role`] with its packing into one word. Each variant may hold one number.
 macro_rules! roles {

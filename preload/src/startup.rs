@@ -6,14 +6,14 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::sync::{LazyLock, OnceLock};
 
-use crate::abi::Errno;
 use crate::config::{self, Selection};
 use crate::os::socket::{self, Rdma};
 use crate::os::{self, process, quietly, symbols};
-use crate::proto::address::Address;
-use crate::sys::fd;
-use crate::sys::log::warning;
 use crate::{sharing, slots, state};
+use abi::Errno;
+use proto::address::Address;
+use sys::fd;
+use sys::log::warning;
 
 /// Why a socket stays on TCP.
 #[derive(Clone, Copy)]

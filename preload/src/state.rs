@@ -7,7 +7,6 @@ use std::sync::LazyLock;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Instant;
 
-use crate::abi::{Errno, Result};
 use crate::connecting::{Attempt, Hosts};
 use crate::connection::Connection;
 use crate::keeper::Keeper;
@@ -17,9 +16,10 @@ use crate::os::socket::Rdma;
 use crate::os::{self, quietly};
 use crate::sets::Set;
 use crate::slots::{self, CALLER, Caller, Role};
-use crate::sys::cancel;
-use crate::sys::sync::{Guard, Mutex, Notifier};
-use crate::sys::table::Table;
+use abi::{Errno, Result};
+use sys::cancel;
+use sys::sync::{Guard, Mutex, Notifier};
+use sys::table::Table;
 
 #[derive(Default)]
 pub struct State {
@@ -72,7 +72,7 @@ impl Drop for Inside {
 /// Runs `body` as librdmacm's caller: undisturbed, and leaving errno as it was.
 pub fn inside<R>(body: impl FnOnce() -> R) -> R {
     quietly(|| {
-        cancel::shielded(|| {
+        cancel::with_cancel_disabled(|| {
             let _inside = Inside::enter(Caller::Library);
             body()
         })
@@ -101,7 +101,7 @@ pub fn wait_for<R>(deadline: Option<Instant>, mut attempt: impl FnMut() -> Resul
             Err(Errno::EAGAIN) => {}
             result => return result,
         }
-        match quietly(|| cancel::shielded(|| CHANGED.wait(ticket, deadline))) {
+        match quietly(|| cancel::with_cancel_disabled(|| CHANGED.wait(ticket, deadline))) {
             Err(Errno::ETIMEDOUT) => return Err(Errno::EAGAIN),
             woken => woken?,
         }
@@ -110,7 +110,7 @@ pub fn wait_for<R>(deadline: Option<Instant>, mut attempt: impl FnMut() -> Resul
 
 impl State {
     pub fn close_later(&mut self, rsocket: c_int) {
-        if crate::sys::heap::push(&mut self.closing, rsocket).is_err() {
+        if sys::heap::push(&mut self.closing, rsocket).is_err() {
             Rdma(rsocket).close();
         }
     }
@@ -130,7 +130,7 @@ pub extern "C" fn count_fork() {
 pub extern "C" fn before_fork() {
     let inside = Inside::enter(Caller::Library);
     let mut state = STATE.lock();
-    quietly(|| cancel::shielded(|| state.abandon_attempts("the process forked")));
+    quietly(|| cancel::with_cancel_disabled(|| state.abandon_attempts("the process forked")));
     state.forks += 1;
     CALLER.set(Caller::Fork);
     FORKING.set(Some(ManuallyDrop::new((state, inside))));
@@ -141,7 +141,7 @@ pub extern "C" fn after_fork_in_parent() {
     let (state, _inside) = ManuallyDrop::into_inner(held);
     // Clients that wait may now be another process's to accept.
     if let Some(keeper) = state.keeper.filter(|_| !state.listeners.is_empty()) {
-        quietly(|| cancel::shielded(|| keeper.wake()));
+        quietly(|| cancel::with_cancel_disabled(|| keeper.wake()));
     }
     drop(state);
 }
@@ -158,7 +158,7 @@ pub extern "C" fn after_fork_in_child() {
         let role = match role {
             // These would keep the parent's RDMA ports bound after its death.
             Role::Hidden if !is_kept(fd) => {
-                quietly(|| cancel::shielded(|| os::close(fd)));
+                quietly(|| cancel::with_cancel_disabled(|| os::close(fd)));
                 Role::Plain
             }
             Role::Direct(_) => {

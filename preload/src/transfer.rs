@@ -3,13 +3,13 @@
 use std::ffi::c_int;
 use std::sync::atomic::Ordering::SeqCst;
 
-use crate::abi::{Errno, Result};
 use crate::os::socket::{Kernel, Rdma, Socket};
 use crate::sleeping::on_rsocket;
 use crate::slots::{self, Role};
 use crate::state::{self, State};
-use crate::sys::cancel;
 use crate::{connecting, rendezvous, sharing};
+use abi::{Errno, Result};
+use sys::cancel;
 
 #[cold]
 pub fn catch_up() {

@@ -7,16 +7,16 @@ use zerocopy::FromZeros;
 use super::device::{self, Device};
 use super::id::{Id, Locked, Tentative};
 use super::synchronous::Step;
-use crate::abi::address::{AF_IB, sockaddr_ib};
-use crate::abi::cma::*;
-use crate::abi::ucma::ucma_user_service_rec;
-use crate::abi::verbs::{IBV_LINK_LAYER_INFINIBAND, IBV_QPT_RC};
-use crate::abi::{Errno, Result};
-use crate::proto::address::{Address, ib_service};
-use crate::proto::ucma;
+use crate::memory::Cookie;
 use crate::resolve::{self, AddrInfo, LookupError};
-use crate::sys::memory::Cookie;
-use crate::sys::{cancel, heap};
+use abi::address::{AF_IB, sockaddr_ib};
+use abi::cma::*;
+use abi::ucma::ucma_user_service_rec;
+use abi::verbs::{IBV_LINK_LAYER_INFINIBAND, IBV_QPT_RC};
+use abi::{Errno, Result};
+use os::{cancel, heap};
+use proto::address::{Address, ib_service};
+use proto::ucma;
 
 #[derive(Default)]
 pub(super) enum Lookup {

@@ -5,17 +5,17 @@ use std::os::fd::RawFd;
 use zerocopy::IntoBytes;
 
 use super::{device, explain};
-use crate::abi::cma::rdma_event_channel;
-use crate::abi::ucma::RDMA_USER_CM_MAX_ABI_VERSION;
-use crate::abi::{Errno, Result};
-use crate::proto::netlink;
-use crate::sys::fd::{self, Fd};
-use crate::sys::fork::PerProcess;
-use crate::sys::format_path;
-use crate::sys::log::warning;
-use crate::sys::memory::{Handle, Owned};
-use crate::sys::sync::Mutex;
+use crate::memory::{Handle, Owned};
 use crate::verbs::DeviceList;
+use abi::cma::rdma_event_channel;
+use abi::ucma::RDMA_USER_CM_MAX_ABI_VERSION;
+use abi::{Errno, Result};
+use os::fd::{self, Fd};
+use os::fork::PerProcess;
+use os::format_path;
+use os::log::warning;
+use os::sync::Mutex;
+use proto::netlink;
 
 pub type Channel = Owned<rdma_event_channel>;
 
@@ -74,7 +74,8 @@ impl Node {
 
     /// Asking also makes the kernel load `rdma_ucm`. It answers before `send` returns.
     fn by_netlink() -> Option<Self> {
-        let socket = Fd::socket(libc::AF_NETLINK, libc::SOCK_RAW, libc::NETLINK_RDMA).ok()?;
+        let socket =
+            os::net::Socket::open(libc::AF_NETLINK, libc::SOCK_RAW, libc::NETLINK_RDMA).ok()?;
         socket.send(netlink::REQUEST.as_bytes()).ok()?;
         let mut reply = [0; 512];
         let length = socket.read(&mut reply).ok()?;

@@ -5,13 +5,13 @@ use zerocopy::FromZeros;
 use super::explain;
 use super::id::{Id, Locked, Phase};
 use super::synchronous::Step;
-use crate::abi::address::AF_IB;
-use crate::abi::cma::*;
-use crate::abi::ucma::{RDMA_MAX_PRIVATE_DATA, ucma_abi_conn_param, ucma_abi_ece};
-use crate::abi::verbs::{IBV_TRANSPORT_IB, ibv_ece};
-use crate::abi::{Errno, Result};
-use crate::proto::ucma;
-use crate::sys::log::{info, warning};
+use abi::address::AF_IB;
+use abi::cma::*;
+use abi::ucma::{RDMA_MAX_PRIVATE_DATA, ucma_abi_conn_param, ucma_abi_ece};
+use abi::verbs::{IBV_TRANSPORT_IB, ibv_ece};
+use abi::{Errno, Result};
+use os::log::{info, warning};
+use proto::ucma;
 
 const NO_QP: &str = "it has no QP; create one, or give a QP's number in the parameters";
 

@@ -5,14 +5,14 @@ use std::ffi::c_int;
 use std::sync::atomic::AtomicU32;
 
 use super::explain;
-use crate::abi::verbs::*;
-use crate::abi::{Errno, Result};
-use crate::sys::fork::PerProcess;
-use crate::sys::heap::{self, Shared};
-use crate::sys::log::info;
-use crate::sys::memory::{Handle, Owned, Resource};
-use crate::sys::sync::Mutex;
+use crate::memory::{Handle, Owned, Resource};
 use crate::verbs::DeviceList;
+use abi::verbs::*;
+use abi::{Errno, Result};
+use os::fork::PerProcess;
+use os::heap::{self, Shared};
+use os::log::info;
+use os::sync::Mutex;
 
 static REGISTRY: PerProcess<Mutex<Registry>> = PerProcess::new();
 

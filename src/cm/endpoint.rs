@@ -1,13 +1,13 @@
 //! Endpoints: synchronous ids that are bound or resolved, and given a QP, in one call.
 
 use super::id::{Id, Tentative};
-use crate::abi::cma::*;
-use crate::abi::verbs::{ibv_pd, ibv_qp_init_attr};
-use crate::abi::{Errno, Result};
+use crate::memory::{Cookie, Exposed, Handle};
 use crate::resolve::AddrInfo;
-use crate::sys::cancel;
-use crate::sys::heap::{self, Shared};
-use crate::sys::memory::{Cookie, Exposed, Handle};
+use abi::cma::*;
+use abi::verbs::{ibv_pd, ibv_qp_init_attr};
+use abi::{Errno, Result};
+use os::cancel;
+use os::heap::{self, Shared};
 
 const RESOLVE_TIMEOUT_MS: u32 = 2000;
 

@@ -10,15 +10,15 @@ use super::explain;
 use super::fail_over::heralded;
 use super::id::{Id, Locked, Phase};
 use super::kernel::{self, KernelId};
-use crate::abi::cma::*;
-use crate::abi::ucma::{ucma_abi_conn_param, ucma_abi_event_resp, ucma_abi_ud_param};
-use crate::abi::verbs::{IBV_LINK_LAYER_ETHERNET, IBV_QPS_INIT, IBV_TRANSPORT_IB};
-use crate::abi::{Errno, Result};
-use crate::proto::ucma::event_param;
-use crate::sys::cancel;
-use crate::sys::heap::Shared;
-use crate::sys::log::{Text, debug};
-use crate::sys::memory::Cookie;
+use crate::memory::Cookie;
+use abi::cma::*;
+use abi::ucma::{ucma_abi_conn_param, ucma_abi_event_resp, ucma_abi_ud_param};
+use abi::verbs::{IBV_LINK_LAYER_ETHERNET, IBV_QPS_INIT, IBV_TRANSPORT_IB};
+use abi::{Errno, Result};
+use os::cancel;
+use os::heap::Shared;
+use os::log::{Text, debug};
+use proto::ucma::event_param;
 
 /// An event that is acknowledged when it is dropped, which locks its id.
 pub struct Event<'a> {

@@ -9,11 +9,11 @@ use super::event::{Event, Param};
 use super::id::{Locked, Phase};
 use super::kernel::KernelId;
 use super::policy;
-use crate::abi::Result;
-use crate::abi::cma::{RDMA_CM_EVENT_DISCONNECTED, RDMA_PS_TCP};
-use crate::abi::verbs::IBV_QPT_RC;
-use crate::proto::address::Address;
-use crate::sys::log::{info, warning};
+use abi::Result;
+use abi::cma::{RDMA_CM_EVENT_DISCONNECTED, RDMA_PS_TCP};
+use abi::verbs::IBV_QPT_RC;
+use os::log::{info, warning};
+use proto::address::Address;
 
 /// A herald's uid is its id's plus this: not aligned as an id's is, nor odd as a group's is.
 const HERALD: u64 = 2;

@@ -5,16 +5,16 @@ use std::os::fd::RawFd;
 
 use zerocopy::{FromBytes, FromZeros, IntoBytes};
 
-use crate::abi::cma::{rdma_cm_event_type, rdma_port_space};
-use crate::abi::sa::ibv_path_data;
-use crate::abi::ucma::*;
-use crate::abi::verbs::{ib_uverbs_qp_attr, ibv_qp_state, ibv_qp_type};
-use crate::abi::{Errno, Result};
-use crate::proto::address::Address;
-use crate::proto::ucma::{Command, Question};
-use crate::sys::log::warning;
-use crate::sys::ucma::{Call, submit_all};
-use crate::sys::{cancel, heap};
+use abi::cma::{rdma_cm_event_type, rdma_port_space};
+use abi::sa::ibv_path_data;
+use abi::ucma::*;
+use abi::verbs::{ib_uverbs_qp_attr, ibv_qp_state, ibv_qp_type};
+use abi::{Errno, Result};
+use os::log::warning;
+use os::ucma::{Call, submit_all};
+use os::{cancel, heap};
+use proto::address::Address;
+use proto::ucma::{Command, Query};
 
 /// The kernel keeps a primary and an alternate path.
 pub const MAX_PATHS: usize = 2;
@@ -77,7 +77,7 @@ impl KernelId {
         Call::new(&command).submit(self.channel)
     }
 
-    fn ask<R: FromBytes + IntoBytes>(self, mut question: impl Question) -> Result<R> {
+    fn ask<R: FromBytes + IntoBytes>(self, mut question: impl Query) -> Result<R> {
         let mut reply = R::new_zeroed();
         Call::with_reply(&mut question, &mut reply).submit(self.channel).map(|()| reply)
     }

@@ -5,17 +5,17 @@ use std::ptr;
 
 use super::event::{self, Event, Param, Receipt};
 use super::id::Id;
-use crate::abi::cma::*;
-use crate::abi::ucma::RDMA_MAX_PRIVATE_DATA;
-use crate::abi::{Errno, Result};
-use crate::sys::cancel;
-use crate::sys::fork::PerProcess;
-use crate::sys::heap::Shared;
-use crate::sys::log::warning;
-use crate::sys::memory::Exposed;
-use crate::sys::sync::Mutex;
-use crate::sys::table::Table;
+use crate::memory::Exposed;
 use crate::verbs::unmarshal_ah_attr;
+use abi::cma::*;
+use abi::ucma::RDMA_MAX_PRIVATE_DATA;
+use abi::{Errno, Result};
+use os::cancel;
+use os::fork::PerProcess;
+use os::heap::Shared;
+use os::log::warning;
+use os::sync::Mutex;
+use os::table::Table;
 
 /// By the address that the program has. Dropping an event locks its id, so none is dropped here.
 static POSTED: PerProcess<Mutex<Table<Posted>>> = PerProcess::new();

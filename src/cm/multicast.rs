@@ -8,11 +8,11 @@ use super::event::{Event, Param};
 use super::id::{IDS, Id, Locked, reached};
 use super::mailbox;
 use super::synchronous::Step;
-use crate::abi::cma::*;
-use crate::abi::verbs::ibv_gid;
-use crate::abi::{Errno, Result};
-use crate::proto::address::Address;
-use crate::sys::memory::Cookie;
+use crate::memory::Cookie;
+use abi::cma::*;
+use abi::verbs::ibv_gid;
+use abi::{Errno, Result};
+use proto::address::Address;
 
 /// Groups have odd uids, which no id's address is.
 static NEXT_UID: AtomicUsize = AtomicUsize::new(1);

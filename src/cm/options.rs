@@ -6,11 +6,11 @@ use zerocopy::FromBytes;
 
 use super::id::{Id, Locked, Phase};
 use super::{policy, service_level};
-use crate::abi::cma::*;
-use crate::abi::verbs::IBV_LINK_LAYER_ETHERNET;
-use crate::abi::{Errno, Result};
-use crate::proto::address::Address;
-use crate::sys::log::warning;
+use abi::cma::*;
+use abi::verbs::IBV_LINK_LAYER_ETHERNET;
+use abi::{Errno, Result};
+use os::log::warning;
+use proto::address::Address;
 
 impl Id {
     pub fn set_option(&self, level: c_int, name: c_int, value: &[u8]) -> Result<()> {

@@ -1,10 +1,10 @@
 //! What the environment sets for programs that cannot be changed. It is read once.
 
-use crate::abi::Result;
-use crate::proto::tos::TosRules;
-use crate::sys::fork::PerProcess;
-use crate::sys::log::{Text, warning};
-use crate::sys::settings::variable;
+use abi::Result;
+use os::fork::PerProcess;
+use os::log::{Text, warning};
+use os::settings::variable;
+use proto::tos::TosRules;
 
 static POLICY: PerProcess<Policy> = PerProcess::new();
 

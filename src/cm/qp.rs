@@ -2,9 +2,9 @@
 
 use super::explain::{self, Queue};
 use super::id::{Id, Locked};
-use crate::abi::verbs::*;
-use crate::abi::{Errno, Result};
-use crate::sys::memory::{Cookie, Exposed, Handle, Owned, Slot};
+use crate::memory::{Cookie, Exposed, Handle, Owned, Slot};
+use abi::verbs::*;
+use abi::{Errno, Result};
 
 /// A CQ and its channel, which are destroyed unless they are given to the id.
 struct NewCq {

@@ -5,12 +5,12 @@ use zerocopy::FromZeros;
 use super::explain;
 use super::id::{Id, Locked, Phase};
 use super::kernel::{KernelId, Paths};
-use crate::abi::ucma::{ucma_abi_conn_param, ucma_abi_event_resp};
-use crate::abi::{Errno, Result};
-use crate::proto::ucma::event_param;
-use crate::sys::heap::Shared;
-use crate::sys::log::warning;
-use crate::sys::memory::Cookie;
+use crate::memory::Cookie;
+use abi::ucma::{ucma_abi_conn_param, ucma_abi_event_resp};
+use abi::{Errno, Result};
+use os::heap::Shared;
+use os::log::warning;
+use proto::ucma::event_param;
 
 impl Locked<'_> {
     /// Makes the id for a request to this listener, or else rejects the request.

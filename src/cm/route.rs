@@ -10,16 +10,16 @@ use super::id::{Id, Locked, Phase};
 use super::kernel::{Binding, MAX_PATHS};
 use super::synchronous::Step;
 use super::{device, explain};
-use crate::abi::cma::{RDMA_OPTION_IB, RDMA_OPTION_IB_PATH};
-use crate::abi::sa::{ibv_path_data, ibv_sa_path_rec};
-use crate::abi::verbs::{IBV_LINK_LAYER_INFINIBAND, IBV_TRANSPORT_IB};
-use crate::abi::{Errno, Result};
-use crate::proto::acm::Query;
-use crate::proto::address::Address;
-use crate::proto::path;
 use crate::resolve::daemon;
-use crate::sys::heap;
-use crate::sys::log::{debug, info, warning};
+use abi::cma::{RDMA_OPTION_IB, RDMA_OPTION_IB_PATH};
+use abi::sa::{ibv_path_data, ibv_sa_path_rec};
+use abi::verbs::{IBV_LINK_LAYER_INFINIBAND, IBV_TRANSPORT_IB};
+use abi::{Errno, Result};
+use os::heap;
+use os::log::{debug, info, warning};
+use proto::acm::Query;
+use proto::address::Address;
+use proto::path;
 
 impl Id {
     pub fn bind(&self, address: &Address) -> Result<()> {

@@ -9,13 +9,13 @@ use zerocopy::FromZeros;
 
 use super::channel;
 use super::kernel::{self, KernelId};
-use crate::abi::cma::*;
-use crate::abi::ucma::ucma_abi_event_resp;
-use crate::abi::verbs::IBV_QPT_RC;
-use crate::abi::{Errno, Result};
-use crate::proto::address::Address;
-use crate::proto::path;
-use crate::sys::{cancel, net};
+use abi::cma::*;
+use abi::ucma::ucma_abi_event_resp;
+use abi::verbs::IBV_QPT_RC;
+use abi::{Errno, Result};
+use os::{cancel, net};
+use proto::address::Address;
+use proto::path;
 
 const TIMEOUT_MS: u32 = 1000;
 
@@ -29,7 +29,9 @@ pub fn for_tos(gid: [u8; 16], tos: u8) -> Result<u8> {
     id.resolve_addr(Some(&address), &address, TIMEOUT_MS)?;
     let mut event = ucma_abi_event_resp::new_zeroed();
     // The caller holds a lock. The second shield finds cancellation off, and so keeps it off.
-    while let Err(error) = cancel::shielded(|| kernel::get_event(id.channel, &mut event)) {
+    while let Err(error) =
+        cancel::with_cancel_disabled(|| kernel::get_event(id.channel, &mut event))
+    {
         if error != Errno::EINTR {
             return Err(error);
         }

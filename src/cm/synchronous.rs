@@ -3,10 +3,10 @@
 use super::event::{self, Event};
 use super::id::{Id, Locked};
 use super::mailbox::{self, Envelope, Held};
-use crate::abi::cma::*;
-use crate::abi::{Errno, Result};
-use crate::proto::address::Address;
-use crate::sys::cancel;
+use abi::cma::*;
+use abi::{Errno, Result};
+use os::cancel;
+use proto::address::Address;
 
 /// An operation that ends with an event.
 #[derive(Clone, Copy, PartialEq)]

@@ -5,11 +5,11 @@ use std::ffi::c_int;
 use zerocopy::FromZeros;
 
 use super::id::{Id, Locked};
-use crate::abi::ucma::ucma_abi_ece;
-use crate::abi::verbs::*;
-use crate::abi::{Errno, Result};
-use crate::sys::memory::{Exposed, Handle};
+use crate::memory::{Exposed, Handle};
 use crate::verbs::unmarshal_qp_attr;
+use abi::ucma::ucma_abi_ece;
+use abi::verbs::*;
+use abi::{Errno, Result};
 
 /// Mask bits for Ethernet addresses, which some kernels also set on InfiniBand.
 const ETHERNET_ONLY: c_int = 0b111 << 21;

@@ -6,14 +6,14 @@ use std::ptr;
 use zerocopy::{FromBytes, FromZeros, IntoBytes};
 
 use super::{bytes, export, on_id, required};
-use crate::abi::address::sockaddr_storage;
-use crate::abi::cma::{rdma_addrinfo, rdma_cm_id};
-use crate::abi::sa::{ibv_path_data, ibv_path_record};
-use crate::abi::{Errno, Result};
 use crate::cm::addrinfo::{self, Question};
-use crate::proto::address::Address;
 use crate::resolve::{AddrInfo, LookupError};
-use crate::sys::{cancel, heap};
+use abi::address::sockaddr_storage;
+use abi::cma::{rdma_addrinfo, rdma_cm_id};
+use abi::sa::{ibv_path_data, ibv_path_record};
+use abi::{Errno, Result};
+use os::{cancel, heap};
+use proto::address::Address;
 
 /// # Safety
 /// The entry's address pointers are null or have the lengths that it gives.

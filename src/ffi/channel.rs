@@ -4,11 +4,11 @@ use std::ffi::{c_char, c_int};
 use std::ptr;
 
 use super::{export, on_id, required, status};
-use crate::abi::Errno;
-use crate::abi::cma::*;
-use crate::abi::verbs::ibv_context;
 use crate::cm::{channel, device, event, mailbox};
-use crate::sys::memory::{Handle, Owned};
+use crate::memory::{Handle, Owned};
+use abi::Errno;
+use abi::cma::*;
+use abi::verbs::ibv_context;
 
 #[unsafe(no_mangle)]
 extern "C" fn rdma_create_event_channel() -> *mut rdma_event_channel {

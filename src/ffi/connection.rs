@@ -3,10 +3,10 @@
 use std::ffi::{c_int, c_uint, c_void};
 
 use super::{bytes, on_id, required};
-use crate::abi::cma::*;
-use crate::abi::verbs::ibv_ece;
 use crate::cm::connection::Offer;
-use crate::proto::reject;
+use abi::cma::*;
+use abi::verbs::ibv_ece;
+use proto::reject;
 
 /// Private data with a length but no pointer counts as none.
 ///

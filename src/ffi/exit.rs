@@ -3,7 +3,7 @@
 use std::ffi::{c_int, c_void};
 
 use crate::rsocket::exit;
-use crate::sys::{cancel, thread};
+use os::{cancel, thread};
 
 /// Other libraries' destructors may still send, so the streams end after all of them.
 extern "C" fn destructor() {
@@ -11,7 +11,7 @@ extern "C" fn destructor() {
         // A stream may write to an rsocket.
         thread::flush_streams();
         // The inner call finds cancellation off, and so keeps it off in the waits.
-        cancel::shielded(|| cancel::shielded(exit::end_streams));
+        cancel::never(exit::end_streams);
     }
     if exit::is_due() {
         thread::after_destructors(last);

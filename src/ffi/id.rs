@@ -6,16 +6,16 @@ use libc::sockaddr;
 
 use super::addrinfo::read_info;
 use super::{bytes, on_id, required, status};
-use crate::abi::Errno;
-use crate::abi::address::sockaddr_storage;
-use crate::abi::cma::*;
-use crate::abi::verbs::{ibv_pd, ibv_qp_init_attr};
 use crate::cm::endpoint;
 use crate::cm::id::{Id, usual_qp_type};
-use crate::proto::address::Address;
-use crate::sys::cancel;
-use crate::sys::memory::{Cookie, Exposed, Handle};
-use crate::sys::net::read_address;
+use crate::memory::{Cookie, Exposed, Handle};
+use abi::Errno;
+use abi::address::sockaddr_storage;
+use abi::cma::*;
+use abi::verbs::{ibv_pd, ibv_qp_init_attr};
+use os::cancel;
+use os::net::read_address;
+use proto::address::Address;
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn rdma_create_id(

@@ -16,17 +16,17 @@ mod transfer;
 use std::ffi::{c_int, c_void};
 use std::time::Instant;
 
-use crate::abi::cma::rdma_cm_id;
-use crate::abi::{Errno, Result};
 use crate::cm::id::Id;
-use crate::sys::cancel;
-use crate::sys::log::{self, Level, debug};
-use crate::sys::memory::Exposed;
+use crate::memory::Exposed;
+use abi::cma::rdma_cm_id;
+use abi::{Errno, Result};
+use os::cancel;
+use os::log::{self, Level, debug};
 
 /// Runs the body of an export, and turns an error into `failure` with errno set.
 #[inline]
 fn export<T>(failure: T, body: impl FnOnce() -> Result<T>) -> T {
-    cancel::shielded(body).unwrap_or_else(|error| {
+    cancel::with_cancel_disabled(body).unwrap_or_else(|error| {
         error.set();
         failure
     })

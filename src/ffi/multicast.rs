@@ -5,10 +5,10 @@ use std::ffi::{c_int, c_void};
 use libc::sockaddr;
 
 use super::on_id;
-use crate::abi::Errno;
-use crate::abi::cma::*;
-use crate::sys::memory::Cookie;
-use crate::sys::net::read_address;
+use crate::memory::Cookie;
+use abi::Errno;
+use abi::cma::*;
+use os::net::read_address;
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn rdma_join_multicast(

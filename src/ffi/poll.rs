@@ -6,10 +6,10 @@ use std::time::{Duration, Instant};
 use libc::{epoll_event, fd_set, nfds_t, pollfd, timeval};
 
 use super::{export, status};
-use crate::abi::Errno;
 use crate::rsocket::readiness::{self, Set, deadline_after};
 use crate::rsocket::registry;
-use crate::sys::{cancel, fd};
+use abi::Errno;
+use os::{cancel, fd};
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn rpoll(fds: *mut pollfd, nfds: nfds_t, timeout: c_int) -> c_int {

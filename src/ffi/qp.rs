@@ -3,9 +3,9 @@
 use std::ffi::c_int;
 
 use super::{on_id, required};
-use crate::abi::cma::rdma_cm_id;
-use crate::abi::verbs::*;
-use crate::sys::memory::Handle;
+use crate::memory::Handle;
+use abi::cma::rdma_cm_id;
+use abi::verbs::*;
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn rdma_create_qp(

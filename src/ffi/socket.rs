@@ -5,14 +5,14 @@ use std::ffi::{c_int, c_void};
 use libc::{sockaddr, socklen_t};
 
 use super::{bytes, export, status};
-use crate::abi::rsocket::SOL_RDMA;
-use crate::abi::{Errno, Result};
-use crate::proto::address::Address;
-use crate::proto::handover::END_STREAMS;
 use crate::rsocket::exit;
 use crate::rsocket::registry::{self, Entry};
 use crate::rsocket::socket::Socket;
-use crate::sys::cancel;
+use abi::rsocket::SOL_RDMA;
+use abi::{Errno, Result};
+use os::cancel;
+use proto::address::Address;
+use proto::handover::END_STREAMS;
 
 /// An export that acts on an rsocket and fails with -1.
 #[inline]
@@ -174,7 +174,7 @@ unsafe extern "C" fn rsetsockopt(
         return status(|| {
             let is_now = value()?.iter().any(|&byte| byte != 0);
             if is_now {
-                cancel::shielded(exit::end_streams)
+                cancel::with_cancel_disabled(exit::end_streams)
             } else {
                 exit::defer()
             }

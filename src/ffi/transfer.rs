@@ -6,12 +6,12 @@ use libc::{iovec, msghdr, off_t, sockaddr, socklen_t, ssize_t};
 
 use super::export;
 use super::socket::{Room, on_socket, read_sized_address};
-use crate::abi::{Errno, Result};
 use crate::rsocket::registry;
 use crate::rsocket::socket::Socket;
-use crate::sys::buffers::Cursor;
-use crate::sys::cancel;
 use crate::verbs::ProgramMemory;
+use abi::{Errno, Result};
+use os::buffers::{Cursor, ReceiveBuffers, SendBuffers};
+use os::cancel;
 
 const MAX_VECTORS: usize = libc::UIO_MAXIOV as usize;
 
@@ -22,7 +22,11 @@ fn one(buf: *const c_void, len: usize) -> [iovec; 1] {
 
 /// # Safety
 /// `vectors` is null or has `count` entries, which with their buffers stay for `'a`.
-unsafe fn cursor<'a>(vectors: *const iovec, count: usize, too_many: Errno) -> Result<Cursor<'a>> {
+unsafe fn cursor<'a, const IS_WRITABLE: bool>(
+    vectors: *const iovec,
+    count: usize,
+    too_many: Errno,
+) -> Result<Cursor<'a, IS_WRITABLE>> {
     // SAFETY: by the caller.
     unsafe {
         match count {
@@ -53,7 +57,7 @@ fn on_file(
 }
 
 /// Unlike a receive, a read of nothing takes no datagram and reports no error.
-fn read(socket: &Socket, mut room: Cursor<'_>) -> Result<usize> {
+fn read(socket: &Socket, mut room: ReceiveBuffers<'_>) -> Result<usize> {
     if room.remaining() == 0 { Ok(0) } else { socket.receive(&mut room, 0).map(|it| it.count) }
 }
 
@@ -61,7 +65,7 @@ fn read(socket: &Socket, mut room: Cursor<'_>) -> Result<usize> {
 /// `to` is null or has `length` bytes.
 unsafe fn send(
     socket: &Socket,
-    mut data: Cursor<'_>,
+    mut data: SendBuffers<'_>,
     flags: c_int,
     to: *const sockaddr,
     length: socklen_t,

@@ -12,14 +12,14 @@ use std::time::{Duration, Instant};
 use zerocopy::FromZeros;
 
 use super::question::{self, Question};
-use crate::abi::Errno;
-use crate::abi::sa::ibv_path_record;
-use crate::proto::acm::{self, Answer, NoAnswer, Query};
-use crate::proto::address::Address;
-use crate::sys::fd;
-use crate::sys::fork::PerProcess;
-use crate::sys::log::{debug, warning};
-use crate::sys::sync::Mutex;
+use abi::Errno;
+use abi::sa::ibv_path_record;
+use os::fd;
+use os::fork::PerProcess;
+use os::log::{debug, warning};
+use os::sync::Mutex;
+use proto::acm::{self, Answer, NoAnswer, Query};
+use proto::address::Address;
 
 const PORT_FILE: &CStr = c"/run/ibacm.port";
 const SOCKET: &CStr = c"/run/ibacm.sock";

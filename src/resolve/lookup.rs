@@ -5,16 +5,16 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use super::{AddrInfo, daemon};
-use crate::abi::address::{AF_IB, sockaddr_ib};
-use crate::abi::cma::*;
-use crate::abi::sa::ibv_path_record;
-use crate::abi::verbs::*;
-use crate::abi::{Errno, Result};
-use crate::proto::address::{Address, ib_service};
-use crate::proto::path;
-use crate::sys::heap;
-use crate::sys::log::{Text, warning};
-use crate::sys::net::{self, NameError, NameKind};
+use abi::address::{AF_IB, sockaddr_ib};
+use abi::cma::*;
+use abi::sa::ibv_path_record;
+use abi::verbs::*;
+use abi::{Errno, Result};
+use os::heap;
+use os::log::{Text, warning};
+use os::net::{self, NameError, NameKind};
+use proto::address::{Address, ib_service};
+use proto::path;
 
 /// The caller gives no time-out, so this stands for it.
 const TIMEOUT: Duration = Duration::from_secs(2);

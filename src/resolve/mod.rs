@@ -8,8 +8,8 @@ pub use lookup::{LookupError, look_up};
 
 use std::ffi::c_int;
 
-use crate::abi::sa::ibv_path_data;
-use crate::proto::address::Address;
+use abi::sa::ibv_path_data;
+use proto::address::Address;
 
 /// One `rdma_addrinfo`, as a hint or as a result.
 #[derive(Default)]

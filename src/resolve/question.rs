@@ -10,13 +10,13 @@ use std::os::fd::RawFd;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-use crate::abi::{Errno, Result};
-use crate::proto::acm::MAX_MESSAGE;
-use crate::proto::address::Address;
-use crate::sys::fd::Fd;
-use crate::sys::fork::PerProcess;
-use crate::sys::sync::Mutex;
-use crate::sys::{stream, thread};
+use abi::{Errno, Result};
+use os::fork::PerProcess;
+use os::net;
+use os::sync::Mutex;
+use os::{stream, thread};
+use proto::acm::MAX_MESSAGE;
+use proto::address::Address;
 
 /// For each process. The daemon's `select` overruns its set with about a thousand clients.
 const AT_ONCE: usize = 8;
@@ -64,7 +64,7 @@ impl Drop for Turn {
 
 /// Dropping it withdraws the question, unless it has been answered.
 pub struct Question {
-    pub socket: Fd,
+    pub socket: net::Socket,
     _turn: Turn,
 }
 
@@ -75,7 +75,8 @@ impl Question {
             thread::at_exit(withdraw_all);
         }
         let _turn = persist(deadline, Turn::take)?;
-        let question = Self { socket: Fd::socket(daemon.family(), libc::SOCK_STREAM, 0)?, _turn };
+        let question =
+            Self { socket: net::Socket::open(daemon.family(), libc::SOCK_STREAM, 0)?, _turn };
         // The daemon queues one connection at a time, and poll cannot wait for room in that queue.
         match persist(deadline, || question.socket.connect(daemon)) {
             Err(Errno::EINPROGRESS) => question.socket.wait(libc::POLLOUT, deadline),

@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use super::options::Sizes;
-use crate::abi::{Errno, Result};
-use crate::sys::log::{Text, warning};
-use crate::sys::{fd, format_path, thread};
+use abi::{Errno, Result};
+use os::log::{Text, warning};
+use os::{fd, format_path, thread};
 
 const POLLING_MICROS: u32 = 10;
 

@@ -11,15 +11,15 @@ use zerocopy::{FromBytes, IntoBytes};
 
 use super::socket::{Locked, Role, Socket};
 use super::stream::KeepAlive;
-use crate::abi::address::AF_IB;
-use crate::abi::rsocket::*;
-use crate::abi::sa::ibv_path_data;
-use crate::abi::{Errno, Result};
-use crate::proto::handover::{LEAVE_PORT, UNREAD};
-use crate::proto::stream::{MAX_RING, wire};
-use crate::sys::fd::Fd;
-use crate::sys::heap;
-use crate::sys::log::warning;
+use abi::address::AF_IB;
+use abi::rsocket::*;
+use abi::sa::ibv_path_data;
+use abi::{Errno, Result};
+use os::heap;
+use os::log::warning;
+use os::net;
+use proto::handover::{LEAVE_PORT, UNREAD};
+use proto::stream::{MAX_RING, wire};
 
 const MIN_RING: u32 = 4096;
 /// Programs ask for huge buffers and count on the kernel's ceiling. Ours are locked in full.
@@ -109,19 +109,19 @@ fn integer(value: &[u8]) -> Result<u32> {
     u32::read_from_prefix(value).map(|(number, _)| number).map_err(|_| Errno::EINVAL)
 }
 
-fn stored<T: FromBytes + IntoBytes>(fd: &Fd, level: c_int, name: c_int) -> Result<T> {
+fn stored<T: FromBytes + IntoBytes>(fd: &net::Socket, level: c_int, name: c_int) -> Result<T> {
     let mut value = T::new_zeroed();
     fd.option(level, name, value.as_mut_bytes()).map(|_| value)
 }
 
-fn stored_timeout(fd: &Fd, name: c_int) -> Result<Option<Duration>> {
+fn stored_timeout(fd: &net::Socket, name: c_int) -> Result<Option<Duration>> {
     let [seconds, micros] = stored::<[libc::time_t; 2]>(fd, SOL_SOCKET, name)?;
     let timeout = Duration::from_secs(seconds as u64) + Duration::from_micros(micros as u64);
     Ok(Some(timeout).filter(|timeout| !timeout.is_zero()))
 }
 
 /// None while it is off, and on a datagram socket.
-fn stored_keep_alive(fd: &Fd) -> Option<KeepAlive> {
+fn stored_keep_alive(fd: &net::Socket) -> Option<KeepAlive> {
     stored::<u32>(fd, SOL_SOCKET, libc::SO_KEEPALIVE).ok().filter(|&on| on != 0)?;
     let number = |name| stored::<u32>(fd, IPPROTO_TCP, name).ok().map(|it| u64::from(it.max(1)));
     Some(KeepAlive {
@@ -132,7 +132,7 @@ fn stored_keep_alive(fd: &Fd) -> Option<KeepAlive> {
 
 impl Options {
     /// Follows a change that the kernel socket has accepted.
-    fn follow(&mut self, fd: &Fd, level: c_int, name: c_int, value: &[u8]) -> Result<()> {
+    fn follow(&mut self, fd: &net::Socket, level: c_int, name: c_int, value: &[u8]) -> Result<()> {
         let number = |level, name| stored::<u32>(fd, level, name);
         let doubled = |ceiling| integer(value).map(|bytes| bytes.saturating_mul(2).min(ceiling));
         match (level, name) {
@@ -269,12 +269,12 @@ impl Locked<'_> {
         if !self.has_kernel_socket {
             let family =
                 if self.socket.family == AF_IB { libc::AF_INET } else { self.socket.family };
-            let fd = Fd::socket(family, libc::SOCK_STREAM, 0)?;
+            let fd = net::Socket::open(family, libc::SOCK_STREAM, 0)?;
             for Setting { level, name, value, length } in &self.settings {
                 let _ = fd.set_option(*level, *name, value.get(..*length).unwrap_or_default());
             }
             fd.mark()?;
-            self.descriptor()?.replace_with(fd)?;
+            self.descriptor()?.replace_with(fd.into())?;
             self.has_kernel_socket = true;
         }
         Ok(())

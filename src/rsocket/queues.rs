@@ -5,13 +5,13 @@ use std::sync::atomic::Ordering;
 
 use zerocopy::FromZeros;
 
-use crate::abi::verbs::*;
-use crate::abi::{Errno, Result};
 use crate::cm::explain;
 use crate::cm::id::Id;
-use crate::sys::heap::Shared;
-use crate::sys::memory::{Exposed, Handle};
+use crate::memory::{Exposed, Handle};
 use crate::verbs::{Completions, Local, Region, Request};
+use abi::verbs::*;
+use abi::{Errno, Result};
+use os::heap::Shared;
 
 /// The QP of an id. It is destroyed with this value, so declare it before what it uses.
 pub struct Qp {

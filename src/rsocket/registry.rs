@@ -4,13 +4,13 @@ use std::os::fd::RawFd;
 
 use super::readiness::Set;
 use super::socket::Socket;
-use crate::abi::{Errno, Result};
-use crate::sys::fd;
-use crate::sys::fork::PerProcess;
-use crate::sys::heap::Shared;
-use crate::sys::log::warning;
-use crate::sys::sync::Mutex;
-use crate::sys::table::Table;
+use abi::{Errno, Result};
+use os::fd;
+use os::fork::PerProcess;
+use os::heap::Shared;
+use os::log::warning;
+use os::sync::Mutex;
+use os::table::Table;
 
 /// Every call looks its descriptor up, so threads on different sockets get different locks.
 static SHARDS: PerProcess<[Shard; 32]> = PerProcess::new();

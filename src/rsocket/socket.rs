@@ -12,16 +12,16 @@ use super::registry::{self, Entry};
 use super::service::{Service, SocketId, Token, Turn};
 use super::stream::{Attempt, Connection, Listener, Origin, Request};
 use super::turn::Inbox;
-use crate::abi::address::AF_IB;
-use crate::abi::sa::ibv_path_data;
-use crate::abi::{Errno, Result};
-use crate::proto::address::Address;
-use crate::sys::buffers::Cursor;
-use crate::sys::fd::Fd;
-use crate::sys::heap::Shared;
-use crate::sys::poll::Bell;
-use crate::sys::sync::{Guard, Mutex, Notifier};
-use crate::sys::thread;
+use abi::address::AF_IB;
+use abi::sa::ibv_path_data;
+use abi::{Errno, Result};
+use os::buffers::{ReceiveBuffers, SendBuffers};
+use os::heap::Shared;
+use os::net;
+use os::poll::EventFd;
+use os::sync::{Guard, Mutex, Notifier};
+use os::thread;
+use proto::address::Address;
 
 pub struct Socket {
     pub(super) token: Token,
@@ -52,7 +52,7 @@ pub(super) enum Role {
 pub struct State {
     pub(super) role: Role,
     /// None before accept and after close. A stream's only holds the number, until it has options.
-    pub(super) fd: Option<Fd>,
+    pub(super) fd: Option<net::Socket>,
     pub(super) has_kernel_socket: bool,
     pub(super) is_closed: bool,
     pub nonblocking: bool,
@@ -163,9 +163,9 @@ impl Socket {
     pub(super) fn give_descriptor(socket: &Shared<Self>) -> Result<RawFd> {
         let mut locked = socket.lock();
         let fd = if socket.is_stream {
-            Bell::new()?.0
+            EventFd::new()?.0.into()
         } else {
-            Fd::socket(socket.family, libc::SOCK_DGRAM, 0)?
+            net::Socket::open(socket.family, libc::SOCK_DGRAM, 0)?
         };
         fd.mark()?;
         let number = fd.raw();
@@ -179,7 +179,7 @@ impl Socket {
 
     #[inline]
     pub fn lock(&self) -> Locked<'_> {
-        Locked { socket: self, state: self.state.lock_eagerly(self.service.config.has_other_cpus) }
+        Locked { socket: self, state: self.state.lock_spinning(self.service.config.has_other_cpus) }
     }
 
     pub(super) fn try_lock(&self) -> Option<Locked<'_>> {
@@ -236,7 +236,12 @@ impl Socket {
         }
     }
 
-    pub fn send(&self, data: &mut Cursor<'_>, flags: c_int, to: Option<&Address>) -> Result<usize> {
+    pub fn send(
+        &self,
+        data: &mut SendBuffers<'_>,
+        flags: c_int,
+        to: Option<&Address>,
+    ) -> Result<usize> {
         if flags & libc::MSG_OOB != 0 {
             return Err(Errno::EOPNOTSUPP);
         }
@@ -251,7 +256,7 @@ impl Socket {
         })
     }
 
-    pub fn receive(&self, room: &mut Cursor<'_>, flags: c_int) -> Result<Received> {
+    pub fn receive(&self, room: &mut ReceiveBuffers<'_>, flags: c_int) -> Result<Received> {
         if flags & libc::MSG_ERRQUEUE != 0 {
             Err(Errno::EAGAIN)
         } else if !self.is_stream {
@@ -266,7 +271,7 @@ impl Socket {
 }
 
 impl Locked<'_> {
-    pub(super) fn descriptor(&self) -> Result<&Fd> {
+    pub(super) fn descriptor(&self) -> Result<&net::Socket> {
         self.fd.as_ref().ok_or(Errno::EBADF)
     }
 

@@ -2,8 +2,8 @@
 
 use super::service::CmEvent;
 use super::socket::{Role, Socket};
-use crate::abi::Errno;
-use crate::sys::sync::Mutex;
+use abi::Errno;
+use os::sync::Mutex;
 
 /// Only a listener comes near it. A request beyond it is rejected.
 const MAX_EVENTS: usize = 8192;

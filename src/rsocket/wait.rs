@@ -10,27 +10,27 @@ use std::time::{Duration, Instant};
 use super::readiness;
 use super::service::Service;
 use super::socket::{Locked, Role, Socket};
-use crate::abi::{Errno, Result};
-use crate::sys::heap::{self, Shared};
-use crate::sys::poll::{self, Bell};
-use crate::sys::{cancel, thread};
+use abi::{Errno, Result};
+use os::heap::{self, Shared};
+use os::poll::{self, EventFd};
+use os::{cancel, thread};
 
 const MAX_SPARE_WAKERS: usize = 16;
 
 /// Ends the sleep of one thread that is in the kernel's `poll`.
 pub struct Waker {
-    bell: Bell,
+    bell: EventFd,
     is_asleep: AtomicBool,
 }
 
 impl Waker {
     pub fn new() -> Result<Shared<Self>> {
-        Shared::new(Self { bell: Bell::new()?, is_asleep: AtomicBool::new(false) })
+        Shared::new(Self { bell: EventFd::new()?, is_asleep: AtomicBool::new(false) })
     }
 
     pub fn wake(&self) {
         if self.is_asleep.swap(false, Ordering::AcqRel) {
-            self.bell.ring();
+            self.bell.set();
         }
     }
 }
@@ -56,7 +56,7 @@ impl Sleeper {
         let result = poll::poll(entries, deadline);
         self.waker.is_asleep.store(false, Ordering::Release);
         if entries.first().is_some_and(|own| own.revents != 0) {
-            self.waker.bell.silence();
+            self.waker.bell.clear();
         }
         result.map(drop)
     }

@@ -3,9 +3,9 @@
 use std::ffi::{c_char, c_int, c_uint, c_void};
 
 use super::destroyed;
-use crate::abi::Result;
-use crate::abi::verbs::*;
-use crate::sys::memory::Resource;
+use crate::memory::Resource;
+use abi::Result;
+use abi::verbs::*;
 
 #[link(name = "libibverbs.so.1", kind = "dylib", modifiers = "+verbatim")]
 unsafe extern "C" {

@@ -8,11 +8,11 @@ use zerocopy::{FromZeros, IntoBytes};
 
 use super::bindings::*;
 use super::{created, destroyed, status};
-use crate::abi::verbs::*;
-use crate::abi::{Errno, Result};
-use crate::sys::log::Text;
-use crate::sys::memory::{Handle, Owned, Resource};
-use crate::sys::{fd, fork, format_path};
+use crate::memory::{Handle, Owned, Resource};
+use abi::verbs::*;
+use abi::{Errno, Result};
+use os::log::Text;
+use os::{fd, fork, format_path};
 
 /// What libibverbs opens at once while it lists or opens devices. When it runs out it does not
 /// say so, and it never again loads a provider that it could not.
@@ -29,7 +29,8 @@ impl DeviceList {
         fd::ensure_spare(DESCRIPTORS_NEEDED)?;
         let mut count = 0;
         // SAFETY: the list lives until we free it.
-        let devices = fork::held_off(|| unsafe { Handle::new(ibv_get_device_list(&mut count)) });
+        let devices =
+            fork::with_fork_blocked(|| unsafe { Handle::new(ibv_get_device_list(&mut count)) });
         Ok(Self { devices: devices.ok_or_else(Errno::last)?, count: count as usize })
     }
 
@@ -97,7 +98,7 @@ impl Handle<ibv_device> {
         }
         fd::ensure_spare(DESCRIPTORS_NEEDED)?;
         // SAFETY: the device is alive, and the context keeps it so.
-        fork::held_off(|| unsafe { created(|| ibv_open_device(self.as_ptr())) })
+        fork::with_fork_blocked(|| unsafe { created(|| ibv_open_device(self.as_ptr())) })
     }
 }
 

@@ -7,10 +7,10 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use super::bindings::{ibv_fork_init, ibv_is_fork_initialized};
 use super::status;
-use crate::abi::Errno;
-use crate::abi::verbs::IBV_FORK_DISABLED;
-use crate::sys::log::warning;
-use crate::sys::{fork, kernel_version};
+use abi::Errno;
+use abi::verbs::IBV_FORK_DISABLED;
+use os::log::warning;
+use os::{fork, kernel_version};
 
 static IS_PROTECTED: AtomicBool = AtomicBool::new(false);
 
@@ -40,5 +40,5 @@ pub fn protect_queues() {
 
 /// Runs a verb that pins or frees memory. With protection it takes a lock that a child would inherit.
 pub(super) fn guarded<R>(verb: impl FnOnce() -> R) -> R {
-    if IS_PROTECTED.load(Ordering::Relaxed) { fork::held_off(verb) } else { verb() }
+    if IS_PROTECTED.load(Ordering::Relaxed) { fork::with_fork_blocked(verb) } else { verb() }
 }

@@ -2,11 +2,11 @@
 
 use std::ffi::{c_char, c_int, c_uint, c_void};
 
-use crate::abi::address::sockaddr_storage;
-use crate::abi::cma::*;
-use crate::abi::sa::ibv_sa_path_rec;
-use crate::abi::verbs::*;
-use crate::sys::memory::{Exposed, Slot, members};
+use crate::memory::{Exposed, Slot, members};
+use abi::address::sockaddr_storage;
+use abi::cma::*;
+use abi::sa::ibv_sa_path_rec;
+use abi::verbs::*;
 
 members!(rdma_cm_id {
     verbs: Slot<ibv_context> = verbs,

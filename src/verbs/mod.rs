@@ -17,9 +17,9 @@ pub use transfer::{Completions, Destination, Request};
 
 use std::ffi::c_int;
 
-use crate::abi::{Errno, Result};
-use crate::sys::log::warning;
-use crate::sys::memory::{Owned, Resource};
+use crate::memory::{Owned, Resource};
+use abi::{Errno, Result};
+use os::log::warning;
 
 /// Converts a verb's status, which is an errno value, or in some providers negative.
 fn status(code: c_int) -> Result<()> {

@@ -5,9 +5,9 @@ use std::ffi::c_int;
 use super::bindings::*;
 use super::device::extended_op;
 use super::{created, status};
-use crate::abi::verbs::*;
-use crate::abi::{Errno, Result};
-use crate::sys::memory::{Cookie, Exposed, Handle, Owned};
+use crate::memory::{Cookie, Exposed, Handle, Owned};
+use abi::verbs::*;
+use abi::{Errno, Result};
 
 impl Handle<ibv_context> {
     pub fn create_comp_channel(self) -> Result<Owned<ibv_comp_channel>> {

@@ -7,11 +7,11 @@ use std::ptr;
 
 use super::bindings::ibv_reg_mr;
 use super::created;
-use crate::abi::verbs::*;
-use crate::abi::{Errno, Result};
-use crate::proto::stream::wire::Extent;
-use crate::sys::memory::{Handle, Owned, Resource};
-use crate::sys::pages::Pages;
+use crate::memory::{Handle, Owned, Resource};
+use abi::verbs::*;
+use abi::{Errno, Result};
+use os::pages::Pages;
+use proto::stream::wire::Extent;
 
 /// # Safety
 /// The range may be overwritten for as long as the result lives.

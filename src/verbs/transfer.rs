@@ -9,14 +9,14 @@ use zerocopy::FromZeros;
 
 use super::bindings::*;
 use super::{Local, created, status};
-use crate::abi::cma::RDMA_UDP_QKEY;
-use crate::abi::verbs::*;
-use crate::abi::{Errno, Result};
-use crate::proto::stream::wire::Extent;
-use crate::sys::fd;
-use crate::sys::fork::PerProcess;
-use crate::sys::memory::{Cookie, Handle, Owned, Resource};
-use crate::sys::sync::Mutex;
+use crate::memory::{Cookie, Handle, Owned, Resource};
+use abi::cma::RDMA_UDP_QKEY;
+use abi::verbs::*;
+use abi::{Errno, Result};
+use os::fd;
+use os::fork::PerProcess;
+use os::sync::Mutex;
+use proto::stream::wire::Extent;
 
 const BATCH: usize = 16;
 

@@ -14,9 +14,9 @@ use nix::sys::memfd::{MFdFlags, memfd_create};
 use nix::sys::socket::{SockaddrLike, SockaddrStorage};
 use zerocopy::FromZeros;
 
-use crate::abi::cma::*;
-use crate::abi::verbs::{IBV_QPT_RC, ibv_context, ibv_pd, ibv_qp_init_attr};
 use crate::files;
+use abi::cma::*;
+use abi::verbs::{IBV_QPT_RC, ibv_context, ibv_pd, ibv_qp_init_attr};
 
 /// Added where the kernel has a time-out of its own, which has the better explanation.
 const GRACE: Duration = Duration::from_secs(20);

@@ -6,7 +6,6 @@ use std::{ptr, slice};
 use libc::{iovec, mmsghdr, msghdr, sockaddr, socklen_t};
 
 use super::{check_room, status};
-use crate::abi::{Errno, Result};
 use crate::descriptors::note_use;
 use crate::os::checked;
 use crate::os::socket::{Kernel, Rdma, either};
@@ -14,8 +13,9 @@ use crate::os::symbols::{rdma, real};
 use crate::sharing;
 use crate::sleeping::on_rsocket;
 use crate::slots;
-use crate::sys::cancel;
 use crate::transfer::{self, receive, sender};
+use abi::{Errno, Result};
+use sys::cancel;
 
 macro_rules! receiving {
     ($fd:expr, $flags:expr, $($call:tt)+) => {

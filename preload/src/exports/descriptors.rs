@@ -3,14 +3,14 @@
 use std::ffi::{CStr, c_char, c_int, c_long, c_uint, c_ulong, c_void};
 
 use super::status;
-use crate::abi::verbs::{ibv_comp_channel, ibv_context};
-use crate::abi::{Errno, Result};
 use crate::descriptors::{self, duplicate, note_use};
 use crate::os::socket::{self, Rdma};
 use crate::os::symbols::{self, Symbol, real};
 use crate::os::{self, checked};
 use crate::slots::{self, Caller, Role};
 use crate::{config, restrictions, sharing, startup, state, transfer};
+use abi::verbs::{ibv_comp_channel, ibv_context};
+use abi::{Errno, Result};
 
 const SIOCATMARK: c_ulong = 0x8905;
 const DEVICES: [&[u8]; 2] = [b"/dev/infiniband/", b"/dev/char/"];

@@ -20,7 +20,7 @@ mod processes;
 mod sockets;
 mod waiting;
 
-use crate::abi::Result;
+use abi::Result;
 
 /// Turns an error into -1 with errno set.
 #[inline]

@@ -2,10 +2,10 @@
 
 use std::ffi::{c_int, c_void};
 
-use crate::abi::Errno;
 use crate::os::symbols::{self, Symbol, ThreadBody, real};
 use crate::os::{process, quietly, threads};
 use crate::{ending, sharing, state};
+use abi::Errno;
 
 /// The body of an export that calls `$before` with its first two arguments, and then jumps to the
 /// function that this returns. The arguments stay untouched, however many there are.

@@ -7,18 +7,18 @@ use std::{ptr, slice};
 use libc::{SOL_SOCKET, sockaddr, socklen_t};
 
 use super::status;
-use crate::abi::{Errno, Result};
 use crate::anchor::Label;
 use crate::descriptors::{self, Own};
 use crate::os::socket::{self as sockets, Kernel, Rdma, either};
 use crate::os::symbols::{rdma, real};
 use crate::os::{checked, quietly};
-use crate::proto::address::{Address, family_length};
 use crate::restrictions::{self, Kind};
 use crate::slots::{self, Role};
 use crate::startup::{self, Reason};
-use crate::sys::log::{self, Level, info};
 use crate::{connecting, listener, options, rendezvous, state, transfer};
+use abi::{Errno, Result};
+use proto::address::{Address, family_length};
+use sys::log::{self, Level, info};
 
 exports!(
     fn socket(family: c_int, kind: c_int, protocol: c_int) -> c_int {

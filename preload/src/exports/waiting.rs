@@ -7,13 +7,13 @@ use std::{ptr, slice};
 use libc::{epoll_event, fd_set, nfds_t, pollfd, sigset_t, timespec, timeval};
 
 use super::{check_room, status};
-use crate::abi::{Errno, Result};
 use crate::os::process::{self, Signals};
 use crate::os::symbols::real;
 use crate::os::{self, checked, events, quietly};
 use crate::slots::{self, Caller, Role};
-use crate::sys::{cancel, heap};
 use crate::{descriptors, polling, set_wait, sets, sleeping};
+use abi::{Errno, Result};
+use sys::{cancel, heap};
 
 exports!(
     fn poll(entries: *mut pollfd, count: nfds_t, timeout: c_int) -> c_int {

@@ -8,7 +8,7 @@ use libc::{epoll_event, pollfd};
 use super::checked;
 use super::socket::{Socket, either};
 use super::symbols::{rdma, real};
-use crate::abi::Result;
+use abi::Result;
 
 pub const NO_EVENT: epoll_event = epoll_event { events: 0, u64: 0 };
 

@@ -10,7 +10,7 @@ pub mod threads;
 use std::ffi::c_int;
 
 use self::symbols::real;
-use crate::abi::{Errno, Result};
+use abi::{Errno, Result};
 
 /// Converts libc's "-1 and errno".
 pub fn checked<T: PartialOrd + Default>(result: T) -> Result<T> {

@@ -7,7 +7,7 @@ use libc::sigset_t;
 
 use super::checked;
 use super::symbols::real;
-use crate::abi::Result;
+use abi::Result;
 
 unsafe extern "C" {
     static program_invocation_short_name: *const c_char;
@@ -68,7 +68,7 @@ pub fn descriptor_limit() -> c_int {
 
 fn status<T>(label: &str, parse: impl FnOnce(&str) -> Option<T>) -> Option<T> {
     let mut buffer = [0; 4096];
-    let status = crate::sys::fd::read_file(c"/proc/self/status", &mut buffer).ok()?;
+    let status = sys::fd::read_file(c"/proc/self/status", &mut buffer).ok()?;
     let value =
         status.split(|&byte| byte == b'\n').find_map(|it| it.strip_prefix(label.as_bytes()));
     parse(str::from_utf8(value?).ok()?.trim())

@@ -7,10 +7,10 @@ use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use super::checked;
 use super::symbols::{rdma, real};
-use crate::abi::rsocket::SOL_RDMA;
-use crate::abi::{Errno, Result};
-use crate::proto::address::Address;
-use crate::proto::handover::{END_STREAMS, UNREAD};
+use abi::rsocket::SOL_RDMA;
+use abi::{Errno, Result};
+use proto::address::Address;
+use proto::handover::{END_STREAMS, UNREAD};
 
 /// A descriptor, which is not owned.
 #[derive(Clone, Copy, PartialEq)]

@@ -13,8 +13,8 @@ use libc::{
     timespec, timeval,
 };
 
-use crate::abi::Errno;
-use crate::abi::verbs::{ibv_comp_channel, ibv_context};
+use abi::Errno;
+use abi::verbs::{ibv_comp_channel, ibv_context};
 
 pub type ThreadBody = unsafe extern "C" fn(*mut c_void) -> *mut c_void;
 pub type ExitHandler = unsafe extern "C" fn(*mut c_void);

@@ -8,11 +8,11 @@ use libc::{pthread_attr_t, pthread_t};
 
 use super::process::{self, Signals};
 use super::symbols::{ThreadBody, real};
-use crate::abi::{Errno, Result};
 use crate::slots::{CALLER, Caller};
-use crate::sys::fork::PerProcess;
-use crate::sys::heap;
-use crate::sys::sync::Mutex;
+use abi::{Errno, Result};
+use sys::fork::PerProcess;
+use sys::heap;
+use sys::sync::Mutex;
 
 /// How long a count waits for threads that have returned to leave the kernel's.
 const DEPARTURE: Duration = Duration::from_secs(1);

@@ -2,12 +2,12 @@
 
 use super::deviceless::{Deviceless, is_foreign, is_loopback};
 use super::{OWN_CHANNEL, refused_command, remedy};
-use crate::abi::Errno;
-use crate::abi::verbs::IBV_PORT_ACTIVE;
 use crate::cm::id::Id;
-use crate::proto::address::Address;
-use crate::sys::log::{investigate, warning};
-use crate::sys::net;
+use abi::Errno;
+use abi::verbs::IBV_PORT_ACTIVE;
+use os::log::{investigate, warning};
+use os::net;
+use proto::address::Address;
 
 const PORT_IN_USE: &str = "the RDMA port is in use; \"rdma resource show cm_id\" says by whom";
 

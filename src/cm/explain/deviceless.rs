@@ -3,14 +3,14 @@
 use std::fmt;
 use std::net::IpAddr;
 
-use crate::abi::Result;
-use crate::abi::cma::RDMA_PS_TCP;
-use crate::abi::verbs::IBV_QPT_RC;
 use crate::cm::channel;
 use crate::cm::kernel::KernelId;
-use crate::proto::address::Address;
-use crate::sys::log::Text;
-use crate::sys::net;
+use abi::Result;
+use abi::cma::RDMA_PS_TCP;
+use abi::verbs::IBV_QPT_RC;
+use os::log::Text;
+use os::net;
+use proto::address::Address;
 
 pub const ADD_SOFT_ROCE: &str =
     "add Soft-RoCE with \"rdma link add NAME type rxe netdev INTERFACE\"";

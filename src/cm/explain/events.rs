@@ -2,12 +2,12 @@
 
 use super::addresses::{unresolved, unrouted};
 use super::refused_command;
-use crate::abi::Errno;
-use crate::abi::cma::*;
 use crate::cm::event::{Event, Name};
 use crate::cm::id::Id;
-use crate::proto::reject;
-use crate::sys::log::{info, investigate, warning};
+use abi::Errno;
+use abi::cma::*;
+use os::log::{info, investigate, warning};
+use proto::reject;
 
 pub fn event(event: &Event) {
     investigate(|| describe(event));

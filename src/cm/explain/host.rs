@@ -2,11 +2,11 @@
 
 use super::deviceless::ADD_SOFT_ROCE;
 use super::remedy;
-use crate::abi::Errno;
-use crate::abi::verbs::ibv_device;
-use crate::sys::fd;
-use crate::sys::log::{investigate, warning};
-use crate::sys::memory::Handle;
+use crate::memory::Handle;
+use abi::Errno;
+use abi::verbs::ibv_device;
+use os::fd;
+use os::log::{investigate, warning};
 
 const ADD_NODES: &str = "run \"udevadm trigger\", or pass /dev/infiniband into the container";
 const ADD_PROVIDER: &str = "install its provider (ibverbs-providers)";

@@ -1,9 +1,9 @@
 //! Ids that cannot be made, are not this process's, or are not ready for a call.
 
 use super::{OWN_CHANNEL, remedy};
-use crate::abi::Errno;
 use crate::cm::id::Id;
-use crate::sys::log::warning;
+use abi::Errno;
+use os::log::warning;
 
 pub fn no_id(error: Errno) {
     let remedy = match error {

@@ -16,7 +16,7 @@ pub(super) use ids::{no_id, refused_command, too_early, unknown_id};
 pub(super) use queues::{Queue, uncreated};
 pub use queues::{out_of_memory, uncreated_qp};
 
-use crate::abi::Errno;
+use abi::Errno;
 
 const OWN_CHANNEL: &str = "the kernel refuses a channel that was opened before fork or under other credentials; create a new one";
 

@@ -3,11 +3,11 @@
 use std::fmt;
 
 use super::remedy;
-use crate::abi::Errno;
-use crate::abi::verbs::ibv_qp_cap;
 use crate::cm::id::Id;
-use crate::sys::locked_memory_limit;
-use crate::sys::log::{investigate, warning};
+use abi::Errno;
+use abi::verbs::ibv_qp_cap;
+use os::locked_memory_limit;
+use os::log::{investigate, warning};
 
 #[derive(Clone, Copy)]
 pub enum Queue {

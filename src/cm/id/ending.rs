@@ -4,10 +4,10 @@ use std::ops::Deref;
 use std::time::{Duration, Instant};
 
 use super::{IDS, Id, Locked, State};
-use crate::abi::{Errno, Result};
 use crate::cm::mailbox;
-use crate::sys::heap::Shared;
-use crate::sys::log::{self, Level};
+use abi::{Errno, Result};
+use os::heap::Shared;
+use os::log::{self, Level};
 
 /// How long a wait for acknowledgements lasts before the log says what it waits for.
 const SUSPICIOUS_WAIT: Duration = Duration::from_secs(3);

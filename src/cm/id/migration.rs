@@ -1,11 +1,11 @@
 //! Moving an id to another channel.
 
 use super::{Id, Locked, Phase, reached};
-use crate::abi::cma::rdma_event_channel;
-use crate::abi::{Errno, Result};
 use crate::cm::channel::{self, Channel};
-use crate::sys::heap;
-use crate::sys::memory::Handle;
+use crate::memory::Handle;
+use abi::cma::rdma_event_channel;
+use abi::{Errno, Result};
+use os::heap;
 
 impl Id {
     /// Moves the id to `channel`, or makes it synchronous, once its events are acknowledged.

@@ -17,18 +17,18 @@ use super::explain;
 use super::kernel::{KernelId, MAX_PATHS};
 use super::multicast::Group;
 use super::synchronous::Step;
-use crate::abi::cma::*;
-use crate::abi::sa::ibv_sa_path_rec;
-use crate::abi::ucma::ucma_abi_ece;
-use crate::abi::verbs::{IBV_QPT_RC, IBV_QPT_UD, ibv_qp, ibv_qp_init_attr, ibv_qp_type};
-use crate::abi::{Errno, Result};
-use crate::proto::address::Address;
-use crate::sys::fork::{self, PerProcess};
-use crate::sys::heap::Shared;
-use crate::sys::log::debug;
-use crate::sys::memory::{Cookie, Exposed, Handle};
-use crate::sys::sync::{Guard, Mutex, Notifier};
-use crate::sys::table::Table;
+use crate::memory::{Cookie, Exposed, Handle};
+use abi::cma::*;
+use abi::sa::ibv_sa_path_rec;
+use abi::ucma::ucma_abi_ece;
+use abi::verbs::{IBV_QPT_RC, IBV_QPT_UD, ibv_qp, ibv_qp_init_attr, ibv_qp_type};
+use abi::{Errno, Result};
+use os::fork::{self, PerProcess};
+use os::heap::Shared;
+use os::log::debug;
+use os::sync::{Guard, Mutex, Notifier};
+use os::table::Table;
+use proto::address::Address;
 
 /// Every live id, by the uid of its events, and again by the uid of each of its multicast groups.
 /// No id's lock is taken under this one.

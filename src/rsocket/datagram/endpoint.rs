@@ -4,17 +4,17 @@ use std::net::IpAddr;
 
 use zerocopy::FromZeros;
 
-use crate::abi::cma::RDMA_PS_UDP;
-use crate::abi::verbs::*;
-use crate::abi::{Errno, Result};
-use crate::proto::address::Address;
-use crate::proto::datagram::BUFFER;
+use crate::memory::Handle;
 use crate::rsocket::options::Sizes;
 use crate::rsocket::queues::{Qp, create_region};
 use crate::rsocket::service::SocketId;
 use crate::rsocket::socket::Socket;
-use crate::sys::memory::Handle;
 use crate::verbs::{Completions, Destination, Region, Request};
+use abi::cma::RDMA_PS_UDP;
+use abi::verbs::*;
+use abi::{Errno, Result};
+use proto::address::Address;
+use proto::datagram::BUFFER;
 
 /// The adapter puts a routing header, or room for one, before each datagram.
 const ROUTING_HEADER: usize = 40;

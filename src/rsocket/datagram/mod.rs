@@ -14,11 +14,11 @@ use std::ffi::c_int;
 use super::readiness::{HANGUP, IN, OUT, READ_HANGUP};
 use super::socket::{Locked, Received, Role, Socket};
 use super::wait::{Side, Wait};
-use crate::abi::{Errno, Result};
-use crate::proto::address::Address;
-use crate::proto::datagram::{BUFFER, max_payload};
-use crate::sys::buffers::Cursor;
+use abi::{Errno, Result};
 use network::{Arrival, Network, Sent};
+use os::buffers::{ReceiveBuffers, SendBuffers};
+use proto::address::Address;
+use proto::datagram::{BUFFER, max_payload};
 
 /// What a queued datagram counts as against the receive buffer, beside its bytes.
 const OVERHEAD: usize = 256;
@@ -58,7 +58,7 @@ impl Datagram {
 impl Socket {
     pub(super) fn send_datagram(
         &self,
-        data: &mut Cursor<'_>,
+        data: &mut SendBuffers<'_>,
         flags: c_int,
         to: Option<&Address>,
     ) -> Result<usize> {
@@ -97,7 +97,11 @@ impl Socket {
         }
     }
 
-    pub(super) fn receive_datagram(&self, room: &mut Cursor<'_>, flags: c_int) -> Result<Received> {
+    pub(super) fn receive_datagram(
+        &self,
+        room: &mut ReceiveBuffers<'_>,
+        flags: c_int,
+    ) -> Result<Received> {
         let (mut wait, mut has_read_udp) = (Wait::new(Side::Receive, flags), false);
         loop {
             let mut locked = self.lock();

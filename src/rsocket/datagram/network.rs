@@ -7,15 +7,15 @@ use std::time::{Duration, Instant};
 use super::Datagram;
 use super::endpoint::Endpoint;
 use super::path::Path;
-use crate::abi::{Errno, Result};
 use crate::cm::id::Id;
-use crate::proto::address::Address;
-use crate::proto::datagram::{self, BUFFER, Header, Introduction};
 use crate::rsocket::service::{Lane, SocketId};
 use crate::rsocket::socket::Socket;
-use crate::sys::fd::Fd;
-use crate::sys::log::info;
-use crate::sys::{heap, net};
+use abi::{Errno, Result};
+use proto::address::Address;
+use proto::datagram::{self, BUFFER, Header, Introduction};
+
+use os::log::info;
+use os::{heap, net};
 
 /// Peers beyond these are served by UDP alone.
 const MAX_PEERS: usize = 4096;
@@ -33,7 +33,7 @@ pub enum Arrival<'a> {
 
 pub struct Context<'a> {
     pub socket: &'a Socket,
-    pub udp: &'a Fd,
+    pub udp: &'a net::Socket,
     pub arrive: &'a mut dyn FnMut(Arrival<'_>),
 }
 

@@ -1,11 +1,11 @@
 //! The address handle by which a datagram reaches a peer's QP.
 
-use crate::abi::verbs::*;
-use crate::abi::{Errno, Result};
 use crate::cm::device::Device;
 use crate::cm::id::Id;
-use crate::sys::heap::Shared;
-use crate::sys::memory::Owned;
+use crate::memory::Owned;
+use abi::verbs::*;
+use abi::{Errno, Result};
+use os::heap::Shared;
 
 pub struct Path {
     pub handle: Owned<ibv_ah>,

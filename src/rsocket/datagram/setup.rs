@@ -3,14 +3,14 @@
 use super::endpoint::Endpoint;
 use super::network::{Network, Route};
 use super::path::Path;
-use crate::abi::Result;
-use crate::abi::cma::*;
 use crate::cm::event::Event;
-use crate::proto::address::Address;
 use crate::rsocket::service::SocketId;
 use crate::rsocket::socket::Socket;
 use crate::rsocket::stream::set_tos;
-use crate::sys::log::info;
+use abi::Result;
+use abi::cma::*;
+use os::log::info;
+use proto::address::Address;
 
 const RESOLVE_TIMEOUT_MS: u32 = 2000;
 

@@ -15,8 +15,8 @@ use std::time::{Duration, Instant};
 
 use super::socket::{Locked, Role};
 use super::wait::Waker;
-use crate::abi::Result;
-use crate::sys::heap::{self, Shared};
+use abi::Result;
+use os::heap::{self, Shared};
 
 // poll and epoll use the same bits.
 pub(super) const IN: u32 = (libc::EPOLLIN | libc::EPOLLRDNORM) as u32;

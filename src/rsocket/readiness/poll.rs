@@ -3,13 +3,13 @@
 use std::time::Instant;
 
 use super::{ALWAYS, has_passed};
-use crate::abi::{Errno, Result};
 use crate::rsocket::registry;
 use crate::rsocket::service::Service;
 use crate::rsocket::socket::Socket;
 use crate::rsocket::wait::{Sleeper, Spin};
-use crate::sys::heap::{self, Shared};
-use crate::sys::{cancel, poll as kernel};
+use abi::{Errno, Result};
+use os::heap::{self, Shared};
+use os::{cancel, poll as kernel};
 
 const UNUSED: libc::pollfd = libc::pollfd { fd: -1, events: 0, revents: 0 };
 

@@ -6,9 +6,9 @@ use std::time::Instant;
 use libc::{POLLERR, POLLHUP, POLLIN, POLLNVAL, POLLOUT, POLLPRI};
 
 use super::has_passed;
-use crate::abi::{Errno, Result};
-use crate::sys::memory::Exposed;
-use crate::sys::{cancel, heap};
+use crate::memory::Exposed;
+use abi::{Errno, Result};
+use os::{cancel, heap};
 
 /// For the read, write and exception sets: what to ask for, and what counts as an answer.
 const MEANINGS: [(i16, i16); 3] =

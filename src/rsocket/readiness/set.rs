@@ -9,13 +9,13 @@ use std::os::fd::RawFd;
 use std::ptr;
 
 use super::{ALWAYS, Watcher};
-use crate::abi::{Errno, Result};
 use crate::rsocket::registry::{self, Entry};
 use crate::rsocket::socket::Socket;
-use crate::sys::heap::Shared;
-use crate::sys::poll::{Bell, Epoll};
-use crate::sys::sync::Mutex;
-use crate::sys::table::Table;
+use abi::{Errno, Result};
+use os::heap::Shared;
+use os::poll::{Epoll, EventFd};
+use os::sync::Mutex;
+use os::table::Table;
 
 /// So many hot members at most, because a wait looks at each of them.
 pub(super) const MAX_HOT: usize = 16;
@@ -49,7 +49,7 @@ impl Member {
 
 pub(super) struct Members {
     /// None once the set is closed.
-    pub kernel: Option<(Epoll, Bell)>,
+    pub kernel: Option<(Epoll, EventFd)>,
     /// False until the kernel's set has had more than the bell, and need not be asked.
     pub has_others: bool,
     pub close_on_exec: bool,
@@ -73,7 +73,7 @@ impl Set {
         if flags & !libc::EPOLL_CLOEXEC != 0 {
             return Err(Errno::EINVAL);
         }
-        let (epoll, bell) = (Epoll::new()?, Bell::new()?);
+        let (epoll, bell) = (Epoll::new()?, EventFd::new()?);
         let fd = epoll.0.raw();
         epoll.control(libc::EPOLL_CTL_ADD, bell.fd(), libc::EPOLLIN as u32, BELL_DATA)?;
         let members = Members {
@@ -301,8 +301,8 @@ impl Members {
 
     pub fn ring(&mut self, ring: bool) {
         match &self.kernel {
-            Some((_, bell)) if ring && !self.is_ringing => bell.ring(),
-            Some((_, bell)) if !ring && self.is_ringing => bell.silence(),
+            Some((_, bell)) if ring && !self.is_ringing => bell.set(),
+            Some((_, bell)) if !ring && self.is_ringing => bell.clear(),
             _ => {}
         }
         self.is_ringing = ring;

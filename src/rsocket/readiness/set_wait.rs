@@ -5,11 +5,11 @@ use std::time::{Duration, Instant};
 
 use super::set::{BELL_DATA, MAX_HOT, Members, Set};
 use super::{deadline_after, has_passed};
-use crate::abi::{Errno, Result};
 use crate::rsocket::socket::Socket;
 use crate::rsocket::wait::Spin;
-use crate::sys::heap::Shared;
-use crate::sys::{cancel, poll};
+use abi::{Errno, Result};
+use os::heap::Shared;
+use os::{cancel, poll};
 
 type Hot = [Option<(u64, Shared<Socket>)>; MAX_HOT];
 

@@ -9,14 +9,14 @@ use std::ops::Deref;
 use std::os::fd::RawFd;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 
-use crate::abi::cma::rdma_port_space;
-use crate::abi::{Errno, Result};
 use crate::cm::channel::{self, Channel};
 use crate::cm::event::{Event, Pending};
 use crate::cm::id::{Id, usual_qp_type};
-use crate::sys::fd;
-use crate::sys::heap::Shared;
-use crate::sys::memory::Cookie;
+use crate::memory::Cookie;
+use abi::cma::rdma_port_space;
+use abi::{Errno, Result};
+use os::fd;
+use os::heap::Shared;
 
 thread_local! {
     /// The serial number of the channel that this thread last tried, and whether it was admitted.

@@ -21,18 +21,18 @@ use super::config::Config;
 use super::socket::Socket;
 use super::stream::Hosts;
 use super::wait::Waker;
-use crate::abi::cma::rdma_port_space;
-use crate::abi::{Errno, Result};
 use crate::cm::id::Id;
-use crate::sys::fork::PerProcess;
-use crate::sys::heap::{self, Shared};
-use crate::sys::memory::Cookie;
-use crate::sys::poll::{Bell, Epoll};
-use crate::sys::sync::Mutex;
-use crate::sys::table::Table;
-use crate::sys::thread::{self, Job};
+use crate::memory::Cookie;
 use crate::verbs;
+use abi::cma::rdma_port_space;
+use abi::{Errno, Result};
 use channel::EventChannel;
+use os::fork::PerProcess;
+use os::heap::{self, Shared};
+use os::poll::{Epoll, EventFd};
+use os::sync::Mutex;
+use os::table::Table;
+use os::thread::{self, Job};
 use releases::Releases;
 use timers::Timers;
 use workers::Workers;
@@ -80,7 +80,7 @@ pub struct Service {
     delegated: Mutex<Vec<Job>>,
     epoll: Epoll,
     /// Wakes the reactor.
-    bell: Bell,
+    bell: EventFd,
     /// Set before a tick locks the sockets, so that a send is either seen by it or sees this.
     ticks_slowly: AtomicBool,
 }
@@ -115,7 +115,7 @@ impl Service {
             channel: Mutex::default(),
             delegated: Mutex::default(),
             epoll: Epoll::new()?,
-            bell: Bell::new()?,
+            bell: EventFd::new()?,
             ticks_slowly: AtomicBool::new(false),
         };
         service.watch_always(service.timers.fd(), Token::TIMERS)?;
@@ -169,7 +169,7 @@ impl Service {
             return call();
         }
         thread::delegate(call, |job| {
-            heap::push(&mut self.delegated.lock(), job).inspect(|()| self.bell.ring())
+            heap::push(&mut self.delegated.lock(), job).inspect(|()| self.bell.set())
         })
     }
 
@@ -182,14 +182,14 @@ impl Service {
 
     fn schedule_found(&self, socket: Shared<Socket>, lane: Lane) {
         if self.workers.schedule(socket, lane) {
-            self.bell.ring();
+            self.bell.set();
         }
     }
 
     /// Without memory to queue it, the job runs here.
     fn run_later(&self, job: Job, lane: Lane) {
         match self.workers.submit(job, lane) {
-            Ok(true) => self.bell.ring(),
+            Ok(true) => self.bell.set(),
             Ok(false) => {}
             Err(job) => job(),
         }
@@ -241,7 +241,7 @@ impl Service {
         if self.ticks_slowly.load(Ordering::Relaxed)
             && self.ticks_slowly.swap(false, Ordering::Relaxed)
         {
-            self.bell.ring();
+            self.bell.set();
         }
     }
 

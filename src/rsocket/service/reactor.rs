@@ -9,11 +9,11 @@ use std::time::{Duration, Instant};
 
 use super::channel::{CmEvent, EventChannel};
 use super::{Lane, Service, Token};
-use crate::abi::Errno;
-use crate::abi::cma::*;
 use crate::rsocket::socket::{Locked, Socket};
-use crate::sys::heap::Shared;
-use crate::sys::log::warning;
+use abi::Errno;
+use abi::cma::*;
+use os::heap::Shared;
+use os::log::warning;
 
 /// Between ticks while merged bytes may be waiting for one, and otherwise.
 const QUICK_TICK: Duration = Duration::from_millis(2);
@@ -100,7 +100,7 @@ impl Reactor {
                 }
             }
             Token::BELL => {
-                service.bell.silence();
+                service.bell.clear();
                 self.pass_on_commands();
             }
             owner => {

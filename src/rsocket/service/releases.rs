@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use crate::sys::sync::{Condvar, Mutex};
+use os::sync::{Condvar, Mutex};
 
 const WAIT_LIMIT: Duration = Duration::from_secs(1);
 

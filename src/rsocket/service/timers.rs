@@ -4,19 +4,19 @@ use std::os::fd::RawFd;
 use std::time::Instant;
 
 use super::Token;
-use crate::abi::Result;
-use crate::sys::poll::Alarm;
-use crate::sys::sync::Mutex;
+use abi::Result;
+use os::poll::TimerFd;
+use os::sync::Mutex;
 
 pub struct Timers {
     /// The earliest is last.
     sorted: Mutex<Vec<(Instant, Token)>>,
-    alarm: Alarm,
+    alarm: TimerFd,
 }
 
 impl Timers {
     pub(super) fn new() -> Result<Self> {
-        Ok(Self { sorted: Mutex::default(), alarm: Alarm::new()? })
+        Ok(Self { sorted: Mutex::default(), alarm: TimerFd::new()? })
     }
 
     pub(super) fn fd(&self) -> RawFd {

@@ -7,12 +7,12 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use super::{Service, channel};
-use crate::abi::Result;
 use crate::cm::device;
 use crate::rsocket::socket::Socket;
-use crate::sys::heap::Shared;
-use crate::sys::sync::{Condvar, Guard, Mutex};
-use crate::sys::thread::{self, Job};
+use abi::Result;
+use os::heap::Shared;
+use os::sync::{Condvar, Guard, Mutex};
+use os::thread::{self, Job};
 
 /// How many workers a lane has while its tasks keep finishing. More would only take the CPU.
 const USUAL_WIDTH: usize = 2;
@@ -247,7 +247,7 @@ impl Workers {
             };
             state.idle -= 1;
             if self.announce(state) {
-                service.bell.ring();
+                service.bell.set();
             }
             let socket = task.run();
 
@@ -264,7 +264,7 @@ impl Workers {
             }
             // A socket may have gone back to a lane that is full.
             if state.is_behind() && !self.is_behind.swap(true, Ordering::Relaxed) {
-                service.bell.ring();
+                service.bell.set();
             }
         }
         self.announce(state);

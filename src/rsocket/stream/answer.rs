@@ -5,15 +5,15 @@ use std::time::Instant;
 use super::Connection;
 use super::backlog::{Backlog, MAX_SILENT};
 use super::link::Link;
-use crate::abi::{Errno, Result};
 use crate::cm::connection::Offer;
 use crate::cm::id::Id;
-use crate::proto::stream::wire::Hello;
 use crate::rsocket::service::{Lane, Service, SocketId, Token};
 use crate::rsocket::socket::{Role, Socket};
-use crate::sys::heap::Shared;
-use crate::sys::log::warning;
-use crate::sys::sync::Mutex;
+use abi::{Errno, Result};
+use os::heap::Shared;
+use os::log::warning;
+use os::sync::Mutex;
+use proto::stream::wire::Hello;
 
 pub struct Request {
     pub id: SocketId,

@@ -6,8 +6,8 @@
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
-use crate::abi::Result;
 use crate::rsocket::service::Token;
+use abi::Result;
 
 /// A client that has not confirmed by then stops counting against the backlog.
 pub const SILENT_AFTER: Duration = Duration::from_secs(1);

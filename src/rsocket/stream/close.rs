@@ -5,11 +5,11 @@
 
 use std::time::{Duration, Instant};
 
-use crate::abi::Errno;
 use crate::rsocket::readiness::CHANGE;
 use crate::rsocket::socket::{Locked, Socket};
 use crate::rsocket::wait::{Side, Wait};
-use crate::sys::cancel;
+use abi::Errno;
+use os::cancel;
 
 /// How long `rclose` waits when only the end is undelivered, or the socket is non-blocking.
 const BRIEF: Duration = Duration::from_millis(250);
@@ -113,7 +113,7 @@ impl Locked<'_> {
 
     /// Closes a socket whose descriptor is already another's.
     pub(in crate::rsocket) fn abandon(&mut self) {
-        self.fd.take().map(|fd| fd.into_raw());
+        self.fd.take().map(|fd| os::fd::Fd::from(fd).into_raw());
         self.start_closing(false);
     }
 

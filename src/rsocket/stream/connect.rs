@@ -2,20 +2,20 @@
 
 use super::link::Link;
 use super::{Connection, set_tos};
-use crate::abi::address::AF_IB;
-use crate::abi::cma::*;
-use crate::abi::{Errno, Result};
 use crate::cm::connection::Offer;
 use crate::cm::event::Event;
 use crate::cm::id::Id;
-use crate::proto::address::Address;
-use crate::proto::stream::wire::{HELLO_SIZE, Hello};
 use crate::rsocket::readiness::CHANGE;
 use crate::rsocket::service::SocketId;
 use crate::rsocket::socket::{Locked, Role, Socket};
 use crate::rsocket::wait::{Side, Wait};
-use crate::sys::heap::{self, Shared};
-use crate::sys::log::warning;
+use abi::address::AF_IB;
+use abi::cma::*;
+use abi::{Errno, Result};
+use os::heap::{self, Shared};
+use os::log::warning;
+use proto::address::Address;
+use proto::stream::wire::{HELLO_SIZE, Hello};
 
 const RESOLVE_TIMEOUT_MS: u32 = 10_000;
 /// Between InfiniBand addresses, the handshake follows room for the header of IP ones.

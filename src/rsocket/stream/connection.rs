@@ -11,16 +11,16 @@ use super::host::HostRef;
 use super::iomap::Mapping;
 use super::keep_alive::Liveness;
 use super::link::{Completed, Link};
-use crate::abi::verbs::*;
-use crate::abi::{Errno, Result};
-use crate::proto::stream::wire::{Ending, Hello, Violation};
-use crate::proto::stream::{Machine, Work};
 use crate::rsocket::readiness::{CHANGE, ERROR, HANGUP, IN, OUT, READ_HANGUP};
 use crate::rsocket::service::{Lane, Service, SocketId, Token};
 use crate::rsocket::socket::Socket;
-use crate::sys::heap;
-use crate::sys::log::warning;
 use crate::verbs::Completions;
+use abi::verbs::*;
+use abi::{Errno, Result};
+use os::heap;
+use os::log::warning;
+use proto::stream::wire::{Ending, Hello, Violation};
+use proto::stream::{Machine, Work};
 
 /// How long a failed QP has to flush its receives. A removed device never does.
 const FLUSH_LIMIT: Duration = Duration::from_secs(1);

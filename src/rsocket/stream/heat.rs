@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use super::Connection;
 use crate::rsocket::readiness::CHANGE;
 use crate::rsocket::socket::{Locked, Role};
-use crate::sys::poll;
+use os::poll;
 
 /// A connection turns hot after so many calls, each with an event soon after the last.
 const BUSY_STREAK: u8 = 8;

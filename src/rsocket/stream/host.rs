@@ -5,11 +5,11 @@ use std::ops::Deref;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-use crate::abi::Result;
-use crate::proto::address::Address;
-use crate::sys::heap::Shared;
-use crate::sys::sync::Mutex;
-use crate::sys::table::Table;
+use abi::Result;
+use os::heap::Shared;
+use os::sync::Mutex;
+use os::table::Table;
+use proto::address::Address;
 
 /// Closes that follow each other within this time share one wait.
 const SERIES_GAP: Duration = Duration::from_secs(1);

@@ -5,17 +5,17 @@ use std::ffi::c_int;
 use super::Connection;
 use super::link::Domain;
 use super::transfer::PIECE;
-use crate::abi::verbs::ibv_mr;
-use crate::abi::{Errno, Result};
 use crate::cm::explain;
-use crate::proto::stream::wire::Iomap;
+use crate::memory::Owned;
 use crate::rsocket::socket::{Role, Socket};
 use crate::rsocket::wait::{Side, Wait};
-use crate::sys::buffers::Cursor;
-use crate::sys::cancel;
-use crate::sys::heap::Shared;
-use crate::sys::memory::Owned;
 use crate::verbs::ProgramMemory;
+use abi::verbs::ibv_mr;
+use abi::{Errno, Result};
+use os::buffers::SendBuffers;
+use os::cancel;
+use os::heap::Shared;
+use proto::stream::wire::Iomap;
 
 /// Making and dropping one are control verbs.
 pub(super) struct Mapping {
@@ -81,7 +81,12 @@ impl Socket {
     }
 
     /// Stops at the first byte that the peer has not mapped. A cancellation point.
-    pub fn write_mapped(&self, data: &mut Cursor<'_>, offset: u64, flags: c_int) -> Result<usize> {
+    pub fn write_mapped(
+        &self,
+        data: &mut SendBuffers<'_>,
+        offset: u64,
+        flags: c_int,
+    ) -> Result<usize> {
         data.check()?;
         if !self.is_stream {
             return Err(Errno::EOPNOTSUPP);

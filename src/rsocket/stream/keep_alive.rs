@@ -6,9 +6,9 @@
 use std::time::{Duration, Instant};
 
 use super::Connection;
-use crate::abi::Errno;
 use crate::rsocket::options::Options;
-use crate::sys::log::warning;
+use abi::Errno;
+use os::log::warning;
 
 /// With a user time-out, new data is looked for so many times within it.
 const CHECKS_PER_TIMEOUT: u32 = 4;

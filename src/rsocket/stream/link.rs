@@ -4,19 +4,19 @@ use std::sync::atomic::{Ordering, fence};
 
 use zerocopy::{FromZeros, IntoBytes};
 
-use crate::abi::cma::{RDMA_MAX_INIT_DEPTH, RDMA_MAX_RESP_RES, rdma_conn_param};
-use crate::abi::verbs::*;
-use crate::abi::{Errno, Result};
 use crate::cm::device::Device;
 use crate::cm::id::Id;
-use crate::proto::stream::wire::{Extent, Hello, IOMAP_SIZE, Iomap, OFFER_SIZE, OFFER_SLOTS};
-use crate::proto::stream::{Payload, Receipt, Work};
+use crate::memory::Owned;
 use crate::rsocket::options::Sizes;
 use crate::rsocket::queues::{Qp, create_region};
 use crate::rsocket::socket::Socket;
-use crate::sys::heap::Shared;
-use crate::sys::memory::Owned;
 use crate::verbs::{Completions, Destination, Region, Request};
+use abi::cma::{RDMA_MAX_INIT_DEPTH, RDMA_MAX_RESP_RES, rdma_conn_param};
+use abi::verbs::*;
+use abi::{Errno, Result};
+use os::heap::Shared;
+use proto::stream::wire::{Extent, Hello, IOMAP_SIZE, Iomap, OFFER_SIZE, OFFER_SLOTS};
+use proto::stream::{Payload, Receipt, Work};
 
 /// Small sends are merged, so a deeper send queue would only cost memory.
 const SEND_QUEUE: u32 = 63;

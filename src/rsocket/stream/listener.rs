@@ -10,20 +10,20 @@ use std::time::{Duration, Instant};
 use super::answer::{Origin, Request, drop_silent};
 use super::backlog::{Backlog, Room};
 use super::connect::IP_HEADER;
-use crate::abi::address::AF_IB;
-use crate::abi::cma::*;
-use crate::abi::{Errno, Result};
 use crate::cm::event::Event;
-use crate::proto::address::Address;
-use crate::proto::stream::wire::Hello;
 use crate::rsocket::options::Options;
 use crate::rsocket::readiness::CHANGE;
 use crate::rsocket::service::{Lane, Service, SocketId, Token};
 use crate::rsocket::socket::{Locked, Role, Socket};
 use crate::rsocket::wait::{Side, Wait};
-use crate::sys::heap::{self, Shared};
-use crate::sys::log::{info, warning};
-use crate::sys::sync::Mutex;
+use abi::address::AF_IB;
+use abi::cma::*;
+use abi::{Errno, Result};
+use os::heap::{self, Shared};
+use os::log::{info, warning};
+use os::sync::Mutex;
+use proto::address::Address;
+use proto::stream::wire::Hello;
 
 /// The kernel's default for `somaxconn`.
 const MAX_BACKLOG: usize = 4096;

@@ -26,18 +26,18 @@ use std::ffi::c_int;
 use super::options::Options;
 use super::service::SocketId;
 use super::socket::{Locked, Role, Socket};
-use crate::abi::cma::*;
-use crate::abi::verbs::IBV_TRANSPORT_IWARP;
-use crate::abi::{Errno, Result};
 use crate::cm::id::Id;
-use crate::proto::address::Address;
-use crate::sys::fd::Fd;
+use abi::cma::*;
+use abi::verbs::IBV_TRANSPORT_IWARP;
+use abi::{Errno, Result};
+use os::net;
+use proto::address::Address;
 
 /// The kernel chooses at random, so this many are enough until TCP has nearly all ports.
 const PORT_TRIES: usize = 64;
 
 fn tcp_port_is_taken(address: &Address) -> bool {
-    let probe = Fd::socket(address.family(), libc::SOCK_STREAM, 0);
+    let probe = net::Socket::open(address.family(), libc::SOCK_STREAM, 0);
     probe.and_then(|probe| probe.bind(address)) == Err(Errno::EADDRINUSE)
 }
 

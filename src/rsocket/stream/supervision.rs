@@ -3,11 +3,11 @@
 use std::time::Instant;
 
 use super::Connection;
-use crate::abi::Errno;
-use crate::abi::cma::*;
 use crate::cm::event::Event;
 use crate::rsocket::service::Lane;
 use crate::rsocket::socket::{Locked, Role, Socket};
+use abi::Errno;
+use abi::cma::*;
 
 impl Socket {
     pub(in crate::rsocket) fn on_connection_event(&self, event: &Event) {

@@ -3,11 +3,11 @@
 use std::ffi::c_int;
 
 use super::Connection;
-use crate::abi::{Errno, Result};
 use crate::rsocket::exit;
 use crate::rsocket::socket::{Locked, Role, Socket};
 use crate::rsocket::wait::{Side, Wait};
-use crate::sys::buffers::Cursor;
+use abi::{Errno, Result};
+use os::buffers::{ReceiveBuffers, SendBuffers};
 
 /// A large send goes out in pieces of this size, so that the copy overlaps the transfer.
 pub(super) const PIECE: usize = 64 * 1024;
@@ -54,7 +54,7 @@ impl Socket {
 
     pub(in crate::rsocket) fn send_stream(
         &self,
-        data: &mut Cursor<'_>,
+        data: &mut SendBuffers<'_>,
         flags: c_int,
     ) -> Result<usize> {
         self.transfer(Side::Send, flags, |connection, _, count| connection.send(data, count))
@@ -62,7 +62,7 @@ impl Socket {
 
     pub(in crate::rsocket) fn receive_stream(
         &self,
-        room: &mut Cursor<'_>,
+        room: &mut ReceiveBuffers<'_>,
         flags: c_int,
     ) -> Result<usize> {
         let wanted = room.remaining();
@@ -94,7 +94,7 @@ impl Connection {
         Ok(())
     }
 
-    fn send(&mut self, data: &mut Cursor<'_>, count: &mut usize) -> Result<bool> {
+    fn send(&mut self, data: &mut SendBuffers<'_>, count: &mut usize) -> Result<bool> {
         loop {
             self.progress();
             self.ensure_sendable(*count)?;
@@ -119,7 +119,7 @@ impl Connection {
     /// Complete with `least` bytes, or when no more can come.
     fn read(
         &mut self,
-        room: &mut Cursor<'_>,
+        room: &mut ReceiveBuffers<'_>,
         flags: c_int,
         least: usize,
         count: &mut usize,

@@ -5,7 +5,7 @@ use std::ops::Deref;
 use std::ptr::NonNull;
 use std::sync::atomic::{AtomicUsize, Ordering, fence};
 
-use crate::abi::{Errno, Result};
+use abi::{Errno, Result};
 
 pub fn boxed<T>(value: T) -> Result<Box<T>> {
     const { assert!(size_of::<T>() > 0) };
@@ -50,6 +50,10 @@ impl<T> Shared<T> {
         Ok(Self(Box::leak(counted).into()))
     }
 
+    pub fn ptr_eq(this: &Self, other: &Self) -> bool {
+        this.0 == other.0
+    }
+
     pub fn is_only_owner(&self) -> bool {
         self.counted().owners.load(Ordering::Acquire) == 1
     }
@@ -70,7 +74,10 @@ impl<T> Deref for Shared<T> {
 
 impl<T> Clone for Shared<T> {
     fn clone(&self) -> Self {
-        self.counted().owners.fetch_add(1, Ordering::Relaxed);
+        // As in Arc: only forgotten clones can get here, and a wrapped count would free the value.
+        if self.counted().owners.fetch_add(1, Ordering::Relaxed) > usize::MAX / 2 {
+            std::process::abort();
+        }
         Self(self.0)
     }
 }

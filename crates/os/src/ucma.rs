@@ -7,8 +7,8 @@ use std::os::fd::RawFd;
 use zerocopy::{FromBytes, IntoBytes};
 
 use super::{checked, fd};
-use crate::abi::{Errno, Result};
-use crate::proto::ucma::{Command, Question};
+use abi::{Errno, Result};
+use proto::ucma::{Command, Query};
 
 /// A command ready to be written, with the borrow of the memory that its reply goes to.
 #[repr(transparent)]
@@ -22,14 +22,14 @@ impl<'a> Call<'a> {
         Self(vector, PhantomData)
     }
 
-    pub fn with_reply<Q: Question, R: FromBytes + IntoBytes + ?Sized>(
-        question: &'a mut Q,
+    pub fn with_reply<Q: Query, R: FromBytes + IntoBytes + ?Sized>(
+        query: &'a mut Q,
         reply: &'a mut R,
     ) -> Self {
         let reply = reply.as_mut_bytes();
         let room = u16::try_from(reply.len()).unwrap_or(u16::MAX);
-        question.reply_to(reply.as_mut_ptr().expose_provenance() as u64, room);
-        Self::new(question)
+        query.reply_to(reply.as_mut_ptr().expose_provenance() as u64, room);
+        Self::new(query)
     }
 
     pub fn submit(&self, channel: RawFd) -> Result<()> {

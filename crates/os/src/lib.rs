@@ -1,12 +1,13 @@
 //! Safe forms of what we need from libc.
 
+#![allow(unsafe_code)]
+
 pub mod buffers;
 pub mod cancel;
 pub mod fd;
 pub mod fork;
 pub mod heap;
 pub mod log;
-pub mod memory;
 pub mod net;
 pub mod pages;
 pub mod poll;
@@ -20,36 +21,7 @@ pub mod ucma;
 use std::ffi::CStr;
 use std::fmt;
 
-use crate::abi::{Errno, Result};
-
-impl Errno {
-    pub fn last() -> Self {
-        // SAFETY: libc gives each thread a valid errno location.
-        Self(unsafe { *libc::__errno_location() })
-    }
-
-    pub fn set(self) {
-        // SAFETY: as in `last`.
-        unsafe { *libc::__errno_location() = self.0 }
-    }
-
-    /// Runs `call`, and puts errno back as it was.
-    pub fn preserving<R>(call: impl FnOnce() -> R) -> R {
-        let before = Self::last();
-        let result = call();
-        before.set();
-        result
-    }
-}
-
-impl fmt::Display for Errno {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mut text = [0u8; 96];
-        // SAFETY: the length is the buffer's.
-        unsafe { libc::strerror_r(self.0, text.as_mut_ptr().cast(), text.len()) };
-        log::Text::until_nul(&text).fmt(out)
-    }
-}
+use abi::{Errno, Result};
 
 /// Converts libc's "-1 and errno".
 fn checked<T: PartialEq + From<i8>>(result: T) -> Result<T> {

@@ -4,7 +4,7 @@
 //! of its block, which a program's leak checker reports as lost, with all that it holds.
 
 use super::heap;
-use crate::abi::Result;
+use abi::Result;
 
 struct Node<V> {
     key: u64,

@@ -8,7 +8,7 @@ use super::fd::{self, Fd};
 use super::fork::PerProcess;
 use super::settings::variable;
 use super::sync::Mutex;
-use crate::abi::{Errno, Result};
+use abi::{Errno, Result};
 
 #[derive(Clone, Copy)]
 pub enum Level {
@@ -25,17 +25,22 @@ const LINE_LIMIT: usize = 1024;
 
 static THRESHOLD: AtomicU8 = AtomicU8::new(UNREAD);
 
-macro_rules! at {
+#[doc(hidden)]
+#[macro_export]
+macro_rules! log_at {
     ($level:ident, $($message:tt)+) => {
-        if $crate::sys::log::enabled($crate::sys::log::Level::$level) {
-            $crate::sys::log::emit($crate::sys::log::Level::$level, format_args!($($message)+));
+        if $crate::log::enabled($crate::log::Level::$level) {
+            $crate::log::emit($crate::log::Level::$level, format_args!($($message)+));
         }
     };
 }
-macro_rules! warning { ($($message:tt)+) => { $crate::sys::log::at!(Warn, $($message)+) } }
-macro_rules! info { ($($message:tt)+) => { $crate::sys::log::at!(Info, $($message)+) } }
-macro_rules! debug { ($($message:tt)+) => { $crate::sys::log::at!(Debug, $($message)+) } }
-pub(crate) use {at, debug, info, warning};
+#[macro_export]
+macro_rules! warning { ($($message:tt)+) => { $crate::log_at!(Warn, $($message)+) } }
+#[macro_export]
+macro_rules! info { ($($message:tt)+) => { $crate::log_at!(Info, $($message)+) } }
+#[macro_export]
+macro_rules! debug { ($($message:tt)+) => { $crate::log_at!(Debug, $($message)+) } }
+pub use {debug, info, warning};
 
 #[inline]
 pub fn enabled(level: Level) -> bool {

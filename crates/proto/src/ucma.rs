@@ -2,8 +2,8 @@
 
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes, KnownLayout};
 
-use crate::abi::ucma::*;
-use crate::abi::{Errno, Result};
+use abi::ucma::*;
+use abi::{Errno, Result};
 
 pub trait Command: IntoBytes + Immutable {
     /// The command with its header filled and its body zero.
@@ -11,7 +11,7 @@ pub trait Command: IntoBytes + Immutable {
 }
 
 /// A command that the kernel answers by writing to our memory.
-pub trait Question: Command {
+pub trait Query: Command {
     fn reply_to(&mut self, address: u64, room: u16);
 }
 
@@ -26,11 +26,11 @@ macro_rules! commands {
     )+};
 }
 
-macro_rules! questions {
+macro_rules! queries {
     ($($command:ident = $code:ident,)+) => {$(
         commands!($command = $code,);
 
-        impl Question for $command {
+        impl Query for $command {
             fn reply_to(&mut self, address: u64, room: u16) {
                 (self.response, self.out) = (address, room);
             }
@@ -53,7 +53,7 @@ commands! {
     ucma_abi_write_cm_event = UCMA_CMD_WRITE_CM_EVENT,
 }
 
-questions! {
+queries! {
     ucma_abi_create_id = UCMA_CMD_CREATE_ID,
     ucma_abi_destroy_id = UCMA_CMD_DESTROY_ID,
     ucma_abi_get_event = UCMA_CMD_GET_EVENT,

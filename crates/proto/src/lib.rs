@@ -1,5 +1,7 @@
 //! Formats and protocol logic, with no I/O, clock or lock.
 
+#![forbid(unsafe_code)]
+
 pub mod acm;
 pub mod address;
 pub mod datagram;

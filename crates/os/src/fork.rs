@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicPtr, AtomicU32, Ordering};
 
 use super::heap;
 use super::sync::{Guard, Mutex};
-use crate::abi::Result;
+use abi::Result;
 
 static GENERATION: AtomicU32 = AtomicU32::new(0);
 
@@ -27,7 +27,7 @@ pub fn generation() -> u32 {
 }
 
 /// Delays `fork` while `call` runs, for calls under which another library takes a global lock.
-pub fn held_off<R>(call: impl FnOnce() -> R) -> R {
+pub fn with_fork_blocked<R>(call: impl FnOnce() -> R) -> R {
     // SAFETY: the gate is initialised, and this thread releases what it took.
     unsafe {
         libc::pthread_rwlock_rdlock(GATE.0.get());

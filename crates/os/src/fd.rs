@@ -6,7 +6,7 @@ use std::os::fd::RawFd;
 use std::time::Instant;
 
 use super::checked;
-use crate::abi::{Errno, Result};
+use abi::{Errno, Result};
 
 const F_SETSIG: c_int = 10;
 const F_GETSIG: c_int = 11;

@@ -6,7 +6,7 @@ use std::ptr;
 
 use super::heap::{self, Shared};
 use super::sync::{Condvar, Mutex};
-use crate::abi::{Errno, Result};
+use abi::{Errno, Result};
 
 /// Work for another thread.
 pub type Job = Box<dyn FnOnce() + Send>;
@@ -57,10 +57,22 @@ pub fn delegate<R: Send>(
         }
     }
 
+    /// Keeps the frame until the job is gone, even if `submit` panics.
+    struct Awaited(Shared<(Mutex<bool>, Condvar)>);
+
+    impl Drop for Awaited {
+        fn drop(&mut self) {
+            let mut is_done = self.0.0.lock();
+            while !*is_done {
+                is_done = self.0.1.wait(is_done, None);
+            }
+        }
+    }
+
     let (mut call, mut result) = (Some(call), None);
     let (call_place, result_place) = (&mut call, &mut result);
-    let signal = Shared::new((Mutex::new(false), Condvar::default()))?;
-    let done = Done(signal.clone());
+    let awaited = Awaited(Shared::new((Mutex::new(false), Condvar::default()))?);
+    let done = Done(awaited.0.clone());
     let job: Box<dyn FnOnce() + Send + '_> = heap::boxed(move || {
         *result_place = call_place.take().map(|call| call());
         drop(done);
@@ -68,10 +80,7 @@ pub fn delegate<R: Send>(
     // SAFETY: the job borrows only this frame, which stays until the job is done with it.
     let submitted =
         submit(unsafe { std::mem::transmute::<Box<dyn FnOnce() + Send + '_>, Job>(job) });
-    let mut is_done = signal.0.lock();
-    while !*is_done {
-        is_done = signal.1.wait(is_done, None);
-    }
+    drop(awaited);
     submitted.and(result.unwrap_or(Err(Errno::ENOMEM)))
 }
 

@@ -8,7 +8,7 @@ use std::time::Instant;
 use super::fd::{self, Fd};
 use super::sync::time_until;
 use super::{cancel, checked};
-use crate::abi::Result;
+use abi::Result;
 
 pub fn readable(fd: RawFd) -> libc::pollfd {
     libc::pollfd { fd, events: libc::POLLIN, revents: 0 }
@@ -50,10 +50,10 @@ impl Epoll {
     }
 }
 
-/// A descriptor that is readable from when it is rung until it is silenced.
-pub struct Bell(pub Fd);
+/// A descriptor that is readable from when it is set until it is cleared.
+pub struct EventFd(pub Fd);
 
-impl Bell {
+impl EventFd {
     pub fn new() -> Result<Self> {
         // SAFETY: there are no pointers.
         Fd::opened(unsafe { libc::eventfd(0, libc::EFD_CLOEXEC | libc::EFD_NONBLOCK) }).map(Self)
@@ -63,19 +63,19 @@ impl Bell {
         self.0.raw()
     }
 
-    pub fn ring(&self) {
+    pub fn set(&self) {
         let _ = fd::write(self.fd(), &1_u64.to_ne_bytes());
     }
 
-    pub fn silence(&self) {
+    pub fn clear(&self) {
         let _ = self.0.read(&mut [0; 8]);
     }
 }
 
 /// A descriptor that is readable from a set time until it is set again.
-pub struct Alarm(Fd);
+pub struct TimerFd(Fd);
 
-impl Alarm {
+impl TimerFd {
     pub fn new() -> Result<Self> {
         let flags = libc::TFD_CLOEXEC | libc::TFD_NONBLOCK;
         // SAFETY: there are no pointers.

@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 
 use super::path::CONNECTION_PATH;
-use crate::abi::sa::{ibv_path_data, ibv_path_record};
+use abi::sa::{ibv_path_data, ibv_path_record};
 
 const VERSION: u8 = 1;
 const RESOLVE: u8 = 0x01;

@@ -4,7 +4,7 @@ use std::ffi::c_int;
 use std::os::fd::RawFd;
 
 use super::checked;
-use crate::abi::Result;
+use abi::Result;
 
 /// A control message that carries one descriptor.
 #[repr(C)]

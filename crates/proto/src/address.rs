@@ -6,9 +6,9 @@ use std::net::{IpAddr, Ipv6Addr, SocketAddr};
 
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 
-use crate::abi::address::{AF_IB, sockaddr_ib, sockaddr_in, sockaddr_in6, sockaddr_storage};
-use crate::abi::cma::{RDMA_IB_IP_PORT_MASK, RDMA_IB_IP_PS_MASK};
-use crate::abi::{Errno, Result};
+use abi::address::{AF_IB, sockaddr_ib, sockaddr_in, sockaddr_in6, sockaddr_storage};
+use abi::cma::{RDMA_IB_IP_PORT_MASK, RDMA_IB_IP_PS_MASK};
+use abi::{Errno, Result};
 
 /// The size of an address of a family that the connection manager knows.
 pub fn family_length(family: c_int) -> Option<usize> {

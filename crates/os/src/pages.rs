@@ -7,18 +7,18 @@ use std::ptr;
 
 use zerocopy::{FromBytes, IntoBytes};
 
-use super::buffers::Cursor;
+use super::buffers::{ReceiveBuffers, SendBuffers};
 use super::fork::PerProcess;
 use super::heap;
 use super::sync::Mutex;
-use crate::abi::{Errno, Result};
+use abi::{Errno, Result};
 
 /// Faulting pages in and freeing them is half of what a connection costs, so some are kept.
 static SPARES: PerProcess<Mutex<Vec<Pages>>> = PerProcess::new();
 const MAX_SPARES: usize = 8;
 const MAX_SPARE_LENGTH: usize = 512 * 1024;
 
-/// Pages that a forked child does not get. Accesses beyond them do nothing.
+/// Pages that a forked child does not get. An access beyond them is a bug, and touches nothing.
 pub struct Pages {
     start: *mut c_void,
     length: usize,
@@ -83,8 +83,9 @@ impl Pages {
     }
 
     fn at(&self, offset: usize, length: usize) -> Option<*mut u8> {
-        (offset.checked_add(length)? <= self.length)
-            .then(|| self.start.cast::<u8>().wrapping_add(offset))
+        let is_within = offset.checked_add(length).is_some_and(|end| end <= self.length);
+        debug_assert!(is_within, "{length} bytes at {offset} are beyond {}", self.length);
+        is_within.then(|| self.start.cast::<u8>().wrapping_add(offset))
     }
 
     pub fn load<T: FromBytes + IntoBytes>(&self, offset: usize) -> T {
@@ -108,14 +109,14 @@ impl Pages {
     }
 
     /// Copies up to `length` bytes to the program, and returns how many.
-    pub fn copy_out(&self, offset: usize, length: usize, cursor: &mut Cursor<'_>) -> usize {
+    pub fn copy_out(&self, offset: usize, length: usize, cursor: &mut ReceiveBuffers<'_>) -> usize {
         let Some(from) = self.at(offset, length) else { return 0 };
         // SAFETY: the piece lies within the pages, and within the program's buffer.
         cursor.advance(length, |to, at, length| unsafe { ptr::copy(from.add(at), to, length) })
     }
 
     /// Copies up to `length` bytes from the program, and returns how many.
-    pub fn copy_in(&self, offset: usize, length: usize, cursor: &mut Cursor<'_>) -> usize {
+    pub fn copy_in(&self, offset: usize, length: usize, cursor: &mut SendBuffers<'_>) -> usize {
         let Some(to) = self.at(offset, length) else { return 0 };
         // SAFETY: the piece lies within the pages, and within the program's buffer.
         cursor.advance(length, |from, at, length| unsafe { ptr::copy(from, to.add(at), length) })

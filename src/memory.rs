@@ -9,10 +9,10 @@ use std::ptr::{self, NonNull};
 
 use zerocopy::FromZeros;
 
-use super::fd::Fd;
-use super::heap;
-use crate::abi::Result;
-use crate::abi::cma::rdma_event_channel;
+use abi::Result;
+use abi::cma::rdma_event_channel;
+use os::fd::Fd;
+use os::heap;
 
 /// A C struct, or a member of one.
 #[repr(transparent)]
@@ -62,11 +62,11 @@ impl<T: Copy> Exposed<T> {
 /// Gives `Exposed<$c>` a method for each listed member, checked against the member's type.
 macro_rules! members {
     ($c:ty { $($name:ident: $view:ty = $($member:ident).+,)+ }) => {
-        impl $crate::sys::memory::Exposed<$c> {
+        impl $crate::memory::Exposed<$c> {
             $(pub fn $name(&self) -> &$view {
                 // SAFETY: the member lies within `self`, and the view is transparent over it.
                 unsafe {
-                    let member: *mut <$view as $crate::sys::memory::View>::Of =
+                    let member: *mut <$view as $crate::memory::View>::Of =
                         &raw mut (*self.as_ptr()).$($member).+;
                     &*member.cast()
                 }

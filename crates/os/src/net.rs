@@ -1,6 +1,7 @@
 //! Kernel sockets, name lookup and the host's addresses.
 
 use std::ffi::{CStr, c_int};
+use std::ops::Deref;
 use std::ptr;
 
 use zerocopy::{FromZeros, IntoBytes};
@@ -8,16 +9,40 @@ use zerocopy::{FromZeros, IntoBytes};
 use super::checked;
 use super::fd::Fd;
 use super::log::Text;
-use crate::abi::address::sockaddr_storage;
-use crate::abi::{Errno, Result};
-use crate::proto::address::{Address, family_length};
+use abi::address::sockaddr_storage;
+use abi::{Errno, Result};
+use proto::address::{Address, family_length};
 
-impl Fd {
-    /// A non-blocking socket.
-    pub fn socket(family: c_int, kind: c_int, protocol: c_int) -> Result<Self> {
+/// One of the kernel's sockets.
+pub struct Socket(Fd);
+
+impl Deref for Socket {
+    type Target = Fd;
+
+    fn deref(&self) -> &Fd {
+        &self.0
+    }
+}
+
+/// If it is no socket, the calls fail with ENOTSOCK.
+impl From<Fd> for Socket {
+    fn from(fd: Fd) -> Self {
+        Self(fd)
+    }
+}
+
+impl From<Socket> for Fd {
+    fn from(socket: Socket) -> Self {
+        socket.0
+    }
+}
+
+impl Socket {
+    /// It does not block.
+    pub fn open(family: c_int, kind: c_int, protocol: c_int) -> Result<Self> {
         let kind = kind | libc::SOCK_CLOEXEC | libc::SOCK_NONBLOCK;
         // SAFETY: there are no pointers.
-        Self::opened(unsafe { libc::socket(family, kind, protocol) })
+        Fd::opened(unsafe { libc::socket(family, kind, protocol) }).map(Self)
     }
 
     pub fn connect(&self, address: &Address) -> Result<()> {
@@ -125,7 +150,7 @@ fn with_address<R>(
 
 /// The local address from which the routing table reaches `peer`. Nothing is sent.
 pub fn source_for(peer: &Address) -> Result<Address> {
-    let probe = Fd::socket(peer.family(), libc::SOCK_DGRAM, 0)?;
+    let probe = Socket::open(peer.family(), libc::SOCK_DGRAM, 0)?;
     probe.connect(peer)?;
     Ok(probe.local_address()?.with_port(0))
 }

@@ -2,7 +2,7 @@
 
 use zerocopy::FromZeros;
 
-use crate::abi::sa::*;
+use abi::sa::*;
 
 /// The only kind of path that the kernel installs.
 pub const CONNECTION_PATH: u32 =

@@ -1,7 +1,7 @@
 //! The C types and constants that we share with programs, libibverbs and the kernel.
 
 // These mirror C declarations whole and by their C names, used here or not.
-#![allow(non_camel_case_types, dead_code)]
+#![allow(non_camel_case_types)]
 
 pub mod address;
 pub mod cma;

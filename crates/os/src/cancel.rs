@@ -1,7 +1,8 @@
 //! Living with `pthread_cancel`, which discards our frames without running destructors.
 //!
-//! Every export runs [`shielded`]. Cancellation comes back only at a [`point`], where no lock
-//! may be held and whatever a frame owns must have been passed through [`owning`].
+//! Every C export runs [`with_cancel_disabled`]. Cancellation comes back only at a [`point`], where
+//! no lock may be held and whatever a frame owns must have been passed through [`owning`].
+//! Outside an export, as in a Rust program, a point is never cancelled.
 
 use std::cell::Cell;
 use std::ffi::{c_int, c_void};
@@ -39,13 +40,18 @@ fn set_state(state: c_int) -> c_int {
 
 /// Runs `body` with cancellation held off.
 #[inline]
-pub fn shielded<R>(body: impl FnOnce() -> R) -> R {
+pub fn with_cancel_disabled<R>(body: impl FnOnce() -> R) -> R {
     let caller = set_state(CANCEL_DISABLE);
     let outer = CALLER_STATE.replace(caller);
     let result = body();
     CALLER_STATE.set(outer);
     set_state(caller);
     result
+}
+
+/// Runs `body` so that not even a [`point`] within it can be cancelled.
+pub fn never<R>(body: impl FnOnce() -> R) -> R {
+    with_cancel_disabled(|| with_cancel_disabled(body))
 }
 
 /// Runs a blocking libc call as cancellable as the program left this thread.
@@ -77,15 +83,25 @@ pub fn owning<T, R>(value: T, body: impl FnOnce(&mut T) -> R) -> R {
         unsafe { ptr::drop_in_place(value.cast::<T>()) }
     }
 
-    let mut value = ManuallyDrop::new(value);
-    let value = (&raw mut value).cast::<T>();
-    let mut buffer = CleanupBuffer::uninit();
+    /// Takes the handler off again on a return, and on a panic.
+    struct Pushed<T>(*mut CleanupBuffer, *mut T);
+
+    impl<T> Drop for Pushed<T> {
+        #[inline]
+        fn drop(&mut self) {
+            // SAFETY: the handler has not run, since after a cancellation no destructor does.
+            unsafe {
+                _pthread_cleanup_pop(self.0, 0);
+                ptr::drop_in_place(self.1);
+            }
+        }
+    }
+
+    let (mut value, mut buffer) = (ManuallyDrop::new(value), CleanupBuffer::uninit());
+    let pushed = Pushed(&raw mut buffer, (&raw mut value).cast::<T>());
     // SAFETY: both stay in place until the pop, and exactly one of the two paths drops `value`.
     unsafe {
-        _pthread_cleanup_push(&mut buffer, drop_value::<T>, value.cast());
-        let result = body(&mut *value);
-        _pthread_cleanup_pop(&mut buffer, 0);
-        ptr::drop_in_place(value);
-        result
+        _pthread_cleanup_push(pushed.0, drop_value::<T>, pushed.1.cast());
+        body(&mut *pushed.1)
     }
 }

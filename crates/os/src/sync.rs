@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Instant;
 
 use super::{cancel, checked};
-use crate::abi::{Errno, Result};
+use abi::{Errno, Result};
 
 pub use std::sync::MutexGuard as Guard;
 
@@ -29,7 +29,7 @@ impl<T> Mutex<T> {
 
     /// With `spins`, outwaits a holder that makes a few system calls before it makes one itself.
     #[inline]
-    pub fn lock_eagerly(&self, spins: bool) -> Guard<'_, T> {
+    pub fn lock_spinning(&self, spins: bool) -> Guard<'_, T> {
         let attempts = if spins { 1000 } else { 0 };
         let attempt = |_| self.try_lock().ok_or_else(std::hint::spin_loop).ok();
         (0..attempts).find_map(attempt).unwrap_or_else(|| self.lock())
