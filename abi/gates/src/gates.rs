@@ -4,7 +4,7 @@ use crate::headers::Headers;
 use crate::model::{Abi, Differences, compare, compare_facts};
 use crate::tools::{latest_linux_headers, linux_headers};
 use crate::tree::Tree;
-use crate::{compile, exports, kernel, layers};
+use crate::{compile, exports, kernel, source};
 use anyhow::{Context, Result, anyhow};
 use compat_tests::{Skip, upstream65};
 
@@ -37,13 +37,17 @@ pub const GATES: &[(&str, Gate)] = &[
         Ok(compare_facts(&exports::read(&tree.library()?)?, &upstream))
     }),
     ("library::dependencies", |tree| exports::dependencies(&tree.library()?)),
-    ("source::layers", |tree| layers::check(&tree.root)),
+    ("source::circles", |tree| source::no_circles(&tree.root)),
+    ("source::crates", |tree| source::crates_in_order(&tree.root)),
+    ("source::methods", |tree| source::methods_in_one_file(&tree.root)),
+    ("source::paths", |tree| source::no_path_attributes(&tree.root)),
+    ("source::unsafe", |tree| source::unsafe_forbidden(&tree.root)),
 ];
 
 type Flags = &'static [&'static str];
 
 const UCM_HEADER: &str = "rdma/ib_user_cm.h";
-const UCM_RUST: &str = "abi/ucm.rs";
+const UCM_RUST: &str = "crates/abi/src/ucm.rs";
 const UPSTREAM_HEADERS: [&str; 5] = [
     "infiniband/ib.h",
     "rdma/rdma_cma.h",
@@ -109,7 +113,7 @@ fn covers_linux_6_12(ours: Abi) -> Result<Differences> {
 /// The latest kernel has all that we have. It is free to gain more.
 fn within_latest_linux(ours: Abi) -> Result<Differences> {
     let kernel = kernel::ucma(latest_linux_headers()?, &ours)?.requiring(|_| false);
-    let is_ucma = |file: &str| ["abi/ucma.rs", "rdma/rdma_cma_abi.h"].contains(&file);
+    let is_ucma = |file: &str| ["crates/abi/src/ucma.rs", "rdma/rdma_cma_abi.h"].contains(&file);
     Ok(compare(&ours.requiring(is_ucma), &kernel))
 }
 
@@ -117,7 +121,7 @@ fn generated_ucm_header(tree: &Tree) -> Result<Differences> {
     let config = cbindgen::Config::from_file(tree.root.join("cbindgen.toml"));
     let builder = cbindgen::Builder::new().with_config(config.map_err(|error| anyhow!(error))?);
     let mut text = Vec::new();
-    builder.with_src(tree.root.join("src").join(UCM_RUST)).generate()?.write(&mut text);
+    builder.with_src(tree.root.join(UCM_RUST)).generate()?.write(&mut text);
     tree.generated(&format!("abi/include/{UCM_HEADER}"), str::from_utf8(&text)?)
 }
 

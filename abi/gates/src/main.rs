@@ -5,10 +5,10 @@ mod exports;
 mod gates;
 mod headers;
 mod kernel;
-mod layers;
 mod model;
 mod mutations;
 mod rust;
+mod source;
 mod tools;
 mod tree;
 

@@ -2,7 +2,7 @@
 //! what rustc makes of each.
 
 use crate::model::{ARRAY, Abi, Member, Record};
-use crate::tools::{files_under, output};
+use crate::tools::{files_under, mentions, output};
 use anyhow::{Context, Result, bail, ensure};
 use compat_tests::paths;
 use proc_macro2::TokenStream;
@@ -14,8 +14,9 @@ use syn::ext::IdentExt;
 use syn::{Attribute, FieldsNamed, FnArg, ForeignItem, GenericArgument, Ident, Item};
 use syn::{PathArguments, ReturnType, Signature, Type, parse_quote};
 
-/// Under `src`, where the functions are that we export, and those that we import from libibverbs.
-const FUNCTIONS: [&str; 2] = ["ffi", "verbs"];
+const TYPES: &str = "crates/abi/src";
+/// Where the functions are that we export, and those that we import from libibverbs.
+const FUNCTIONS: [&str; 2] = ["src", "crates/verbs/src"];
 
 const MANIFEST: &str = r#"
 package = { name = "probe", edition = "2024" }
@@ -24,10 +25,10 @@ dependencies = { libc = "0.2" }
 workspace = {}
 "#;
 
-/// Every name is required, and its file is given as a path under `src`.
-pub fn read(source: &Path) -> Result<Abi> {
+/// Every name is required, and its file is given from the top of the repository.
+pub fn read(root: &Path) -> Result<Abi> {
     let mut abi = Abi::default();
-    for line in run(&probe(source)?)?.lines() {
+    for line in run(&probe(root)?)?.lines() {
         match line.split('\t').collect::<Vec<_>>()[..] {
             ["file", name, file] => drop(abi.required.insert(name.into(), file.into())),
             ["constant", name, value] => drop(abi.constants.insert(name.into(), value.parse()?)),
@@ -63,20 +64,21 @@ fn run(probe: &TokenStream) -> Result<String> {
 }
 
 /// A program that prints a line for each fact.
-fn probe(source: &Path) -> Result<TokenStream> {
+fn probe(root: &Path) -> Result<TokenStream> {
     let (mut names, mut modules, mut functions) = (vec![], vec![], TokenStream::new());
-    for file in files_under(source)? {
-        let items = || anyhow::Ok(syn::parse_file(&fs::read_to_string(source.join(&file))?)?.items);
-        match file.split_once('/') {
-            Some(("abi", "mod.rs" | "errno.rs")) => {}
-            Some(("abi", name)) => {
-                names.push(format_ident!("{}", name.trim_end_matches(".rs")));
-                modules.push(types(&file, items()?)?);
-            }
-            Some((layer, _)) if FUNCTIONS.contains(&layer) => {
-                functions.extend(prototypes(&file, items()?));
-            }
-            _ => {}
+    let items =
+        |file: &str| anyhow::Ok(syn::parse_file(&fs::read_to_string(root.join(file))?)?.items);
+    for name in files_under(&root.join(TYPES))? {
+        if !["lib.rs", "errno.rs"].contains(&name.as_str()) {
+            let file = format!("{TYPES}/{name}");
+            names.push(format_ident!("{}", name.trim_end_matches(".rs")));
+            modules.push(types(&file, items(&file)?)?);
+        }
+    }
+    for directory in FUNCTIONS.into_iter().filter(|it| root.join(it).exists()) {
+        for name in files_under(&root.join(directory))? {
+            let file = format!("{directory}/{name}");
+            functions.extend(prototypes(&file, items(&file)?));
         }
     }
     Ok(quote! {
@@ -182,11 +184,6 @@ fn prototypes(file: &str, items: Vec<Item>) -> TokenStream {
 
 fn type_name(of: impl ToTokens) -> TokenStream {
     quote!(std::any::type_name::<#of>())
-}
-
-fn mentions(syntax: &impl ToTokens, word: &str) -> bool {
-    let text = syntax.to_token_stream().to_string();
-    text.split(|it: char| !it.is_alphanumeric() && it != '_').any(|it| it == word)
 }
 
 /// From a type's name, in which rustc has resolved the aliases.

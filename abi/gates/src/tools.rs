@@ -2,6 +2,7 @@
 
 use anyhow::{Context, Result, ensure};
 use compat_tests::{Skip, from_conda, paths};
+use quote::ToTokens;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -29,6 +30,11 @@ pub fn files_under(directory: &Path) -> Result<Vec<String>> {
     }
     files.sort();
     Ok(files)
+}
+
+pub fn mentions(syntax: &impl ToTokens, word: &str) -> bool {
+    let text = syntax.to_token_stream().to_string();
+    text.split(|it: char| !it.is_alphanumeric() && it != '_').any(|it| it == word)
 }
 
 /// The include directory of a fixed release of Linux.

@@ -27,14 +27,23 @@ impl Tree {
 
     /// A copy under `root` in which one file has one change.
     pub fn damaged(&self, root: PathBuf, file: &str, from: &str, to: &str) -> Result<Self> {
-        let parts = ["Cargo.toml", "cbindgen.toml", "abi", "src"];
+        let parts = [
+            "Cargo.toml",
+            "cbindgen.toml",
+            "abi",
+            "cli",
+            "compat-tests",
+            "crates",
+            "preload",
+            "src",
+        ];
         output(Command::new("cp").arg("-r").args(parts).arg(&root).current_dir(&self.root))?;
         let mut bytes = fs::read(if file == LIBRARY { self.library()? } else { root.join(file) })?;
         let at = bytes.windows(from.len()).position(|window| window == from.as_bytes());
         let at = at.with_context(|| format!("{file} no longer holds {from:?}"))?;
         bytes.splice(at..at + from.len(), to.bytes());
         fs::write(root.join(file), bytes)?;
-        let rust = if file.starts_with("src/") { OnceLock::new() } else { self.rust.clone() };
+        let rust = if file.ends_with(".rs") { OnceLock::new() } else { self.rust.clone() };
         Ok(Self { root, is_copy: true, rust })
     }
 
@@ -52,7 +61,7 @@ impl Tree {
         if let Some(abi) = self.rust.get() {
             return Ok(abi.clone());
         }
-        let abi = rust::read(&self.root.join("src"))?;
+        let abi = rust::read(&self.root)?;
         Ok(self.rust.get_or_init(|| abi).clone())
     }
 
