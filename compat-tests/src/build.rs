@@ -1,17 +1,18 @@
 //! What is compiled on the host before a guest boots. A guest does not see later changes.
 
-use crate::{library, paths};
-use anyhow::{Context, Result, ensure};
+use crate::host::run;
+use crate::{conda, paths};
+use anyhow::{Context, Result};
 use std::path::PathBuf;
-use std::process::{Command, Stdio};
-use std::{env, io, thread};
+use std::process::Command;
+use std::{env, fs, thread};
 
-/// Runs a program on the host, with its messages on our standard error.
-pub(crate) fn run(command: &mut Command) -> Result<()> {
-    let status = command.stdin(Stdio::null()).stdout(io::stderr()).status();
-    let status = status.with_context(|| format!("cannot run {command:?}"))?;
-    ensure!(status.success(), "{command:?} failed: {status}");
-    Ok(())
+/// Names a file to test in place of the release build.
+const OVERRIDE: &str = "COMPAT_LIBRARY";
+
+pub(crate) fn our_library() -> Result<PathBuf> {
+    let file = env::var_os(OVERRIDE).map_or(paths::target("release/librdmacm.so"), PathBuf::from);
+    fs::canonicalize(&file).with_context(|| format!("no {}", file.display()))
 }
 
 /// The result of `compat-tests/c/Makefile` for a path under `compat-tests/c`.
@@ -21,7 +22,7 @@ pub fn compiled(path: &str) -> PathBuf {
 
 /// Brings up to date what packaged programs need: the release library, and our modules for them.
 pub fn library() -> Result<()> {
-    if env::var_os(library::OVERRIDE).is_none() {
+    if env::var_os(OVERRIDE).is_none() {
         run(Command::new(env!("CARGO"))
             .args(["build", "--release", "--quiet"])
             .current_dir(paths::workspace()))?;
@@ -66,7 +67,7 @@ pub fn benchmark() -> Result<()> {
 
 fn link(make: &mut Command) -> Result<()> {
     // Linked to upstream where possible, as the binaries that people already have were.
-    let librdmacm = library::upstream65("lib/librdmacm.so.1").or_else(|_| library::ours())?;
+    let librdmacm = conda::upstream65("lib/librdmacm.so.1").or_else(|_| our_library())?;
     run(make
         .arg(format!("HEADERS={}", paths::workspace().join("abi/include").display()))
         .arg(format!("LIBRDMACM={}", librdmacm.display())))

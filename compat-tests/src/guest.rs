@@ -1,7 +1,7 @@
 //! A throw-away QEMU guest. It reads the host's files, and has no route to any network.
 
 use crate::node::PATIENCE;
-use crate::{Kind, Node, Skip, build, paths};
+use crate::{Kind, Node, Skip, host, paths};
 use anyhow::{Context, Result, ensure};
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::symlink;
@@ -164,7 +164,7 @@ fn emulator() -> Result<PathBuf> {
         return Ok(PLATFORM.program.into());
     }
     let directory = paths::cache("qemu");
-    build::run(script("fetch-qemu.sh").arg(PLATFORM.package).arg(&directory))
+    host::run(script("fetch-qemu.sh").arg(PLATFORM.package).arg(&directory))
         .map_err(|error| Skip::unless_ci(format!("no guest: {error:#}")))?;
     Ok(directory.join("usr/bin").join(PLATFORM.program))
 }
@@ -179,7 +179,7 @@ pub fn fetch_kernel(kind: Kind) -> Result<PathBuf> {
     };
     let kernel = paths::cache(&format!("linux-{suite}"));
 
-    build::run(script("fetch-kernel.sh").arg(suite).arg(&kernel).arg(extra))
+    host::run(script("fetch-kernel.sh").arg(suite).arg(&kernel).arg(extra))
         .map_err(|error| Skip::unless_ci(format!("no guest: {error:#}")))?;
     Ok(kernel)
 }
@@ -188,7 +188,6 @@ pub fn fetch_kernel(kind: Kind) -> Result<PathBuf> {
 fn prepare(kind: Kind) -> Result<(PathBuf, PathBuf)> {
     let kernel = fetch_kernel(kind)?;
     let initrd = paths::target(&format!("compat/initrd-{}", kind.name()));
-    build::run(script("make-initrd.sh").arg(&kernel).arg(&initrd))
-        .context("no initial RAM disk")?;
+    host::run(script("make-initrd.sh").arg(&kernel).arg(&initrd)).context("no initial RAM disk")?;
     Ok((kernel, initrd))
 }

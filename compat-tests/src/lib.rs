@@ -6,8 +6,11 @@
 pub mod adapter;
 mod agent;
 pub mod build;
+mod conda;
 mod expected_skips;
 mod guest;
+mod host;
+mod kind;
 mod library;
 mod machine;
 mod node;
@@ -18,10 +21,12 @@ mod protocol;
 mod skip;
 
 pub use agent::serve_if_agent;
+pub use conda::{from_conda, upstream65};
 pub use expected_skips::ExpectedSkips;
 pub use guest::fetch_kernel;
-pub use library::{Library, from_conda, upstream65};
-pub use machine::{Kind, Machine};
+pub use kind::Kind;
+pub use library::Library;
+pub use machine::Machine;
 pub use node::{Handle, Node};
 pub use process::Process;
 pub use protocol::{Command, Status};

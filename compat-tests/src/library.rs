@@ -1,14 +1,11 @@
 //! Which librdmacm a process runs on.
 
-use crate::{Command, Skip, build, paths};
+use crate::conda::{APART, upstream65};
+use crate::{Command, build, paths};
 use anyhow::{Context, Result};
-use std::fs::{self, File};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::OnceLock;
-use std::{env, io, process};
-
-/// Names a file to test in place of the release build.
-pub(crate) const OVERRIDE: &str = "COMPAT_LIBRARY";
+use std::{env, fs};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Library {
@@ -46,7 +43,7 @@ impl Library {
 
     pub fn file(self) -> Result<PathBuf> {
         match self {
-            Self::Preloaded | Self::Replaced | Self::OverVerbs65 => ours(),
+            Self::Preloaded | Self::Replaced | Self::OverVerbs65 => build::our_library(),
             Self::Distro => installed(),
             Self::Upstream65 => upstream65(APART),
             Self::Packaged => Ok(system_file("librdmacm.so.1.5.65.0")),
@@ -88,11 +85,6 @@ impl Library {
     }
 }
 
-pub(crate) fn ours() -> Result<PathBuf> {
-    let file = env::var_os(OVERRIDE).map_or(paths::target("release/librdmacm.so"), PathBuf::from);
-    fs::canonicalize(&file).with_context(|| format!("no {}", file.display()))
-}
-
 fn sanitized() -> Result<PathBuf> {
     static FILE: OnceLock<Result<PathBuf, String>> = OnceLock::new();
     let build = || build::sanitized_library().map_err(|error| format!("{error:#}"));
@@ -116,49 +108,4 @@ fn system_file(name: &str) -> PathBuf {
 fn installed() -> Result<PathBuf> {
     let file = system_file("librdmacm.so.1");
     fs::canonicalize(&file).with_context(|| format!("no {}: install librdmacm1", file.display()))
-}
-
-/// A copy whose RPATH, which is relative, does not lead to rdma-core 65's libibverbs.
-const APART: &str = "apart/librdmacm.so.1";
-
-/// A path within rdma-core 65, which is installed into the cache on first use.
-pub fn upstream65(path: &str) -> Result<PathBuf> {
-    static PREFIX: OnceLock<Result<PathBuf, String>> = OnceLock::new();
-    match PREFIX.get_or_init(|| install_upstream65().map_err(|error| format!("{error:#}"))) {
-        Ok(prefix) => Ok(prefix.join(path)),
-        Err(error) => Err(Skip::unless_ci(format!("no rdma-core 65: {error}"))),
-    }
-}
-
-fn install_upstream65() -> Result<PathBuf> {
-    from_conda("rdma-core-65", "rdma-core=65.0", APART, |prefix| {
-        fs::create_dir(prefix.join("apart"))?;
-        fs::copy(prefix.join("lib/librdmacm.so.1"), prefix.join(APART)).map(drop)
-    })
-}
-
-/// A directory of the cache that holds a package of conda-forge. `finish` runs after installing
-/// it, and makes the file `done`.
-pub fn from_conda(
-    directory: &str,
-    package: &str,
-    done: &str,
-    finish: impl FnOnce(&Path) -> io::Result<()>,
-) -> Result<PathBuf> {
-    let prefix = paths::cache(directory);
-    fs::create_dir_all(paths::cache(""))?;
-    let lock = File::create(paths::cache(&format!("{directory}.lock")))?;
-    lock.lock()?;
-    if !prefix.join(done).exists() {
-        anyhow::ensure!(paths::is_installed("micromamba"), "micromamba is not installed");
-        let _ = fs::remove_dir_all(&prefix);
-        build::run(
-            process::Command::new("micromamba")
-                .args(["create", "--quiet", "--yes", "--override-channels"])
-                .args(["--channel", "conda-forge", package, "--prefix"])
-                .arg(&prefix),
-        )?;
-        finish(&prefix)?;
-    }
-    Ok(prefix)
 }

@@ -1,6 +1,6 @@
 //! Debian's servers, unpacked into the cache. Installing them would start them.
 
-use crate::{Skip, build, paths};
+use crate::{Skip, host, paths};
 use anyhow::Result;
 use std::path::PathBuf;
 use std::process;
@@ -12,7 +12,7 @@ pub fn daemons() -> Result<PathBuf> {
     let directory = paths::cache("daemons");
     let fetch = || {
         let mut script = process::Command::new(paths::source("guest/fetch-daemons.sh"));
-        build::run(script.arg(&directory)).map_err(|error| format!("{error:#}"))
+        host::run(script.arg(&directory)).map_err(|error| format!("{error:#}"))
     };
     match FETCHED.get_or_init(fetch) {
         Ok(()) => Ok(directory),

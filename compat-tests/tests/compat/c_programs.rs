@@ -1,7 +1,8 @@
 //! Turns each case of each `compat-tests/c/<suite>/<program>.c` into a test.
 
 use crate::differences::Differences;
-use crate::runner::{Case, is_within};
+use crate::names::is_within;
+use crate::runner::Case;
 use crate::suites::{DEFAULT, Mode, SUITES, Suite};
 use anyhow::{Context, Result, ensure};
 use compat_tests::{Command, Kind, Library, Machine, Process, Skip, Status, build, paths};

@@ -1,6 +1,6 @@
 //! Fails a case for what a guest's kernel prints about a fault of its own.
 
-use crate::runner::is_within;
+use crate::names::is_within;
 use anyhow::{Context, Result, ensure};
 use compat_tests::paths;
 use std::fs;

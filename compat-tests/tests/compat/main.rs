@@ -8,6 +8,7 @@ mod ibacm;
 mod kernel_log;
 mod link_faults;
 mod memcheck;
+mod names;
 mod packaging;
 mod personalities;
 mod preload;

@@ -149,11 +149,6 @@ impl Lab {
     }
 }
 
-/// Whether `group` is the name, or the part of it up to a `::`.
-pub fn is_within(name: &str, group: &str) -> bool {
-    name.strip_prefix(group).is_some_and(|rest| rest.is_empty() || rest.starts_with("::"))
-}
-
 /// The usual arguments, and the filters: libtest-mimic takes only one, where `cargo test` takes many.
 pub fn arguments() -> Result<(Arguments, Vec<String>)> {
     let command = Arguments::command().mut_arg("filter", |arg| arg.action(ArgAction::Append));

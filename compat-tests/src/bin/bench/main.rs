@@ -1,5 +1,6 @@
 //! Runs the same binaries on our library and on upstream's, and prints a Markdown table.
 
+mod format;
 mod rows;
 mod runner;
 mod table;

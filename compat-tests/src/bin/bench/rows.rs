@@ -105,7 +105,7 @@ fn programs() -> Vec<Row> {
 /// A row for each size, which stands for the `#` in the label.
 fn sized(name: &str, label: &str, (work, figure): (&str, &str), sizes: &[u32]) -> Vec<Row> {
     let one = |&size: &u32| {
-        let label = label.replace('#', &crate::table::number(size.into()));
+        let label = label.replace('#', &crate::format::number(size.into()));
         row(format!("{name}_{size}"), label, case(work, size, figure))
     };
     sizes.iter().map(one).collect()

@@ -1,5 +1,6 @@
 //! The results as Markdown.
 
+use crate::format::number;
 use crate::rows::{Row, Target};
 use std::fmt;
 
@@ -26,17 +27,6 @@ impl fmt::Display for Cell {
             Self::Value(value) => formatter.write_str(&number(*value)),
             other => formatter.write_str(&format!("{other:?}").to_lowercase()),
         }
-    }
-}
-
-/// At least three digits, with commas between thousands.
-pub fn number(value: f64) -> String {
-    let whole = value.round() as u64;
-    match value {
-        999.5.. => format!("{},{:03}", number((whole / 1000) as f64), whole % 1000),
-        _ if value >= 100.0 || value.fract() == 0.0 => whole.to_string(),
-        10.0.. => format!("{value:.1}"),
-        _ => format!("{value:.2}"),
     }
 }
 
