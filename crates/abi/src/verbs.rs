@@ -71,6 +71,8 @@ pub const IBV_GID_TYPE_ROCE_V2: c_uint = 2;
 
 pub const IBV_FORK_DISABLED: c_uint = 0;
 
+pub const IBV_WC_RECV: c_uint = 1 << 7;
+
 pub const IBV_WC_GRH: c_uint = 1 << 0;
 pub const IBV_WC_WITH_IMM: c_uint = 1 << 1;
 

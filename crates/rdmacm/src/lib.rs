@@ -1,0 +1,10 @@
+//! RDMA connections for Rust programs. It needs only the system's libibverbs.
+
+#![forbid(unsafe_code)]
+#![warn(missing_docs)]
+
+mod error;
+#[doc(hidden)]
+pub mod internal;
+
+pub use error::{Error, ErrorExt};

@@ -1,0 +1,203 @@
+//! Completion queues.
+
+use std::ffi::c_int;
+use std::mem::{ManuallyDrop, MaybeUninit};
+use std::os::fd::RawFd;
+use std::ptr;
+
+use abi::verbs::*;
+use abi::{Errno, Result};
+use os::fd;
+use os::heap::Shared;
+
+use crate::bindings::*;
+use crate::context::Context;
+use crate::owned::Owned;
+use crate::raw;
+
+/// A CQ with a non-blocking channel of its own.
+pub struct CompletionQueue {
+    objects: Shared<CqObjects>,
+    /// How many completions the CQ can be holding.
+    capacity: usize,
+    /// An event will come, or waits in the channel.
+    is_armed: bool,
+}
+
+/// What a QP keeps alive. The members are dropped in this order.
+pub(crate) struct CqObjects {
+    cq: Owned<ibv_cq>,
+    channel: Channel,
+    context: Context,
+}
+
+impl CqObjects {
+    /// A provider takes any CQ for one of its own, so another device's is refused.
+    pub fn as_ptr_for(&self, context: &Context) -> Result<*mut ibv_cq> {
+        let is_same = self.context.as_ptr() == context.as_ptr();
+        if is_same { Ok(self.cq.as_ptr()) } else { Err(Errno::EINVAL) }
+    }
+}
+
+struct Channel(ManuallyDrop<Owned<ibv_comp_channel>>);
+
+impl Channel {
+    fn fd(&self) -> RawFd {
+        // SAFETY: the channel is alive.
+        unsafe { (*self.0.as_ptr()).fd }
+    }
+}
+
+impl Drop for Channel {
+    fn drop(&mut self) {
+        let fd = self.fd();
+        // A removed device cannot destroy its CQ, and so leaves the channel open.
+        // SAFETY: the channel and its descriptor are ours, and are not used again.
+        unsafe {
+            if ManuallyDrop::take(&mut self.0).destroy().is_err() {
+                libc::close(fd);
+            }
+        }
+    }
+}
+
+impl CompletionQueue {
+    pub fn new(context: &Context, entries: u32) -> Result<Self> {
+        // SAFETY: the context is open, and is dropped after the channel.
+        let channel = unsafe { raw::create_comp_channel(context.as_ptr()) }?;
+        let channel = Channel(ManuallyDrop::new(channel));
+        fd::set_nonblocking(channel.fd())?;
+        // SAFETY: both are dropped after the CQ.
+        let cq = unsafe {
+            raw::create_cq(context.as_ptr(), entries, ptr::null_mut(), channel.0.as_ptr())
+        }?;
+        let objects = Shared::new(CqObjects { cq, channel, context: context.clone() })?;
+        Ok(Self { objects, capacity: entries as usize, is_armed: false })
+    }
+
+    pub(crate) fn objects(&self) -> &Shared<CqObjects> {
+        &self.objects
+    }
+
+    /// So many polls take all that was there before the first, however fast more comes.
+    #[inline]
+    pub fn polls_to_empty(&self) -> usize {
+        self.capacity / Batch::CAPACITY + 1
+    }
+
+    /// The completion channel, which is readable when an event waits.
+    pub fn fd(&self) -> RawFd {
+        self.objects.channel.fd()
+    }
+
+    /// Fills `batch` with some of the completions; with none if there are none.
+    #[inline]
+    pub fn poll(&self, batch: &mut Batch) -> Result<()> {
+        let cq = self.objects.cq.as_ptr();
+        batch.count = 0;
+        // SAFETY: the operation is the CQ's context's, and the room is the batch's.
+        let count = unsafe {
+            let poll = (*(*cq).context).ops.poll_cq.ok_or(Errno::EOPNOTSUPP)?;
+            poll(cq, Batch::CAPACITY as c_int, batch.entries.as_mut_ptr().cast())
+        };
+        batch.count = usize::try_from(count).map_err(|_| Errno::EIO)?;
+        Ok(())
+    }
+
+    /// Asks for an event at the next completion. Poll afterwards, for those that came before.
+    pub fn arm(&mut self) -> Result<()> {
+        if !self.is_armed {
+            let cq = self.objects.cq.as_ptr();
+            // SAFETY: the operation is the CQ's context's.
+            status(unsafe { (*(*cq).context).ops.req_notify_cq.ok_or(Errno::EOPNOTSUPP)?(cq, 0) })?;
+            self.is_armed = true;
+        }
+        Ok(())
+    }
+
+    /// Takes the event from the channel, unless another thread was quicker.
+    pub fn take_event(&mut self) -> Result<()> {
+        let (mut cq, mut cq_context) = (ptr::null_mut(), ptr::null_mut());
+        let channel = self.objects.channel.0.as_ptr();
+        // SAFETY: the channel is alive, and its only CQ is ours.
+        match status(unsafe { ibv_get_cq_event(channel, &mut cq, &mut cq_context) }) {
+            Err(Errno::EAGAIN) => return Ok(()),
+            result => result?,
+        }
+        // SAFETY: as above.
+        unsafe { ibv_ack_cq_events(cq, 1) };
+        self.is_armed = false;
+        Ok(())
+    }
+}
+
+/// Room for the completions of one poll.
+pub struct Batch {
+    entries: [MaybeUninit<ibv_wc>; Self::CAPACITY],
+    count: usize,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Completion {
+    pub id: u64,
+    pub outcome: Outcome,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Outcome {
+    /// A request of the send queue.
+    Sent,
+    /// The immediate data is in host order.
+    Received { length: u32, immediate: Option<u32> },
+    /// One of `IBV_WC_*`. Only the id can tell which queue it came from.
+    Failed(u32),
+}
+
+impl Default for Batch {
+    #[inline]
+    fn default() -> Self {
+        Self { entries: [const { MaybeUninit::uninit() }; Self::CAPACITY], count: 0 }
+    }
+}
+
+impl Batch {
+    pub const CAPACITY: usize = 16;
+
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.count == 0
+    }
+
+    /// If not, the CQ was emptied.
+    #[inline]
+    pub fn is_full(&self) -> bool {
+        self.count >= Self::CAPACITY
+    }
+
+    #[inline]
+    pub fn iter(&self) -> impl Iterator<Item = Completion> {
+        // SAFETY: a provider filled each of these.
+        self.entries.iter().take(self.count).map(|entry| unsafe { read(entry.as_ptr()) })
+    }
+}
+
+/// A provider writes only the members that mean something, so no other is read.
+///
+/// # Safety
+/// `entry` was filled by a poll.
+#[inline]
+unsafe fn read(entry: *const ibv_wc) -> Completion {
+    // SAFETY: by the caller.
+    unsafe {
+        let outcome = if (*entry).status != IBV_WC_SUCCESS {
+            Outcome::Failed((*entry).status)
+        } else if (*entry).opcode & IBV_WC_RECV == 0 {
+            Outcome::Sent
+        } else {
+            let has_immediate = (*entry).wc_flags & IBV_WC_WITH_IMM != 0;
+            let immediate = has_immediate.then(|| u32::from_be((*entry).imm_data));
+            Outcome::Received { length: (*entry).byte_len, immediate }
+        };
+        Completion { id: (*entry).wr_id, outcome }
+    }
+}
