@@ -44,21 +44,24 @@ impl<'a, const IS_WRITABLE: bool> Cursor<'a, IS_WRITABLE> {
         self.remaining
     }
 
-    /// Null is the one bad pointer that we can recognise. Check before copying.
+    /// EFAULT if a buffer that is still to come is null. A copy would skip it.
     #[inline]
     pub fn check(&self) -> Result<()> {
         let is_null = |vector: &libc::iovec| vector.iov_base.is_null() && vector.iov_len > 0;
-        if self.later.iter().any(is_null) { Err(Errno::EFAULT) } else { Ok(()) }
+        let has_null = is_null(&self.current) || self.later.iter().any(is_null);
+        if has_null { Err(Errno::EFAULT) } else { Ok(()) }
     }
 
-    /// Moves over up to `count` bytes, showing `visit` each piece and how far into them it is.
+    /// Moves over up to `count` bytes. `visit` gets each piece's start, the number of bytes before
+    /// it, and its length.
     #[inline]
     pub(crate) fn advance(
         &mut self,
         count: usize,
         mut visit: impl FnMut(*mut u8, usize, usize),
     ) -> usize {
-        let (count, mut done) = (count.min(self.remaining), 0);
+        let count = count.min(self.remaining);
+        let mut done = 0;
         while done < count {
             if self.current.iov_len == 0 {
                 let Some((next, later)) = self.later.split_first() else { break };
@@ -68,8 +71,8 @@ impl<'a, const IS_WRITABLE: bool> Cursor<'a, IS_WRITABLE> {
             let length = self.current.iov_len.min(count - done);
             if !self.current.iov_base.is_null() {
                 visit(self.current.iov_base.cast(), done, length);
+                self.current.iov_base = self.current.iov_base.wrapping_byte_add(length);
             }
-            self.current.iov_base = self.current.iov_base.wrapping_byte_add(length);
             self.current.iov_len -= length;
             done += length;
         }

@@ -11,14 +11,12 @@ use std::ptr;
 
 const CANCEL_ENABLE: c_int = 0;
 const CANCEL_DISABLE: c_int = 1;
-const CANCEL_ASYNCHRONOUS: c_int = 1;
 
 /// `struct _pthread_cleanup_buffer`, which libc fills.
 type CleanupBuffer = MaybeUninit<[usize; 4]>;
 
 unsafe extern "C" {
     fn pthread_setcancelstate(state: c_int, old: *mut c_int) -> c_int;
-    fn pthread_setcanceltype(kind: c_int, old: *mut c_int) -> c_int;
     fn _pthread_cleanup_push(
         buffer: *mut CleanupBuffer,
         routine: unsafe extern "C" fn(*mut c_void),
@@ -28,6 +26,7 @@ unsafe extern "C" {
 }
 
 thread_local! {
+    /// The cancel state in which the program called the innermost export.
     static CALLER_STATE: Cell<c_int> = const { Cell::new(CANCEL_DISABLE) };
 }
 
@@ -38,15 +37,26 @@ fn set_state(state: c_int) -> c_int {
     old
 }
 
-/// Runs `body` with cancellation held off.
+/// Runs `body` with cancellation disabled.
 #[inline]
 pub fn with_cancel_disabled<R>(body: impl FnOnce() -> R) -> R {
+    /// Restores both states on a return, and on a panic.
+    struct Saved {
+        caller: c_int,
+        outer: c_int,
+    }
+
+    impl Drop for Saved {
+        #[inline]
+        fn drop(&mut self) {
+            CALLER_STATE.set(self.outer);
+            set_state(self.caller);
+        }
+    }
+
     let caller = set_state(CANCEL_DISABLE);
-    let outer = CALLER_STATE.replace(caller);
-    let result = body();
-    CALLER_STATE.set(outer);
-    set_state(caller);
-    result
+    let _saved = Saved { caller, outer: CALLER_STATE.replace(caller) };
+    body()
 }
 
 /// Runs `body` so that not even a [`point`] within it can be cancelled.
@@ -54,16 +64,22 @@ pub fn never<R>(body: impl FnOnce() -> R) -> R {
     with_cancel_disabled(|| with_cancel_disabled(body))
 }
 
-/// Runs a blocking libc call as cancellable as the program left this thread.
+/// Runs a blocking libc call with the cancel state that the export's caller had.
 pub fn point<R>(call: impl FnOnce() -> R) -> R {
-    let shield = set_state(CALLER_STATE.get());
+    let before = set_state(CALLER_STATE.get());
     let result = call();
-    set_state(shield);
+    set_state(before);
     result
 }
 
 /// Like [`point`], for a system call without effects that libc does not make cancellable.
+#[cfg(not(test))]
 pub(super) fn raw_point<R>(call: impl FnOnce() -> R) -> R {
+    const CANCEL_ASYNCHRONOUS: c_int = 1;
+    unsafe extern "C" {
+        fn pthread_setcanceltype(kind: c_int, old: *mut c_int) -> c_int;
+    }
+
     point(|| {
         let mut kind = 0;
         // SAFETY: `call` owns nothing, so the thread may end at any of its instructions.

@@ -6,20 +6,22 @@
 use std::cell::UnsafeCell;
 use std::marker::PhantomData;
 use std::ptr;
-use std::sync::atomic::{AtomicPtr, AtomicU32, Ordering};
+use std::sync::atomic::{AtomicU32, Ordering};
 
 use super::heap;
+use super::primitives::AtomicPtr;
 use super::sync::{Guard, Mutex};
 use abi::Result;
 
 static GENERATION: AtomicU32 = AtomicU32::new(0);
 
-struct Gate(UnsafeCell<libc::pthread_rwlock_t>);
+/// `fork` takes it for writing.
+struct ForkLock(UnsafeCell<libc::pthread_rwlock_t>);
 
 // SAFETY: the lock is made to be shared.
-unsafe impl Sync for Gate {}
+unsafe impl Sync for ForkLock {}
 
-static GATE: Gate = Gate(UnsafeCell::new(libc::PTHREAD_RWLOCK_INITIALIZER));
+static FORK_LOCK: ForkLock = ForkLock(UnsafeCell::new(libc::PTHREAD_RWLOCK_INITIALIZER));
 
 /// How many forks lie between this process and the one that first used the library.
 pub fn generation() -> u32 {
@@ -28,27 +30,34 @@ pub fn generation() -> u32 {
 
 /// Delays `fork` while `call` runs, for calls under which another library takes a global lock.
 pub fn with_fork_blocked<R>(call: impl FnOnce() -> R) -> R {
-    // SAFETY: the gate is initialised, and this thread releases what it took.
-    unsafe {
-        libc::pthread_rwlock_rdlock(GATE.0.get());
-        let result = call();
-        libc::pthread_rwlock_unlock(GATE.0.get());
-        result
+    struct ReadGuard;
+
+    impl Drop for ReadGuard {
+        fn drop(&mut self) {
+            // SAFETY: this thread holds the lock.
+            unsafe { libc::pthread_rwlock_unlock(FORK_LOCK.0.get()) };
+        }
     }
+
+    // SAFETY: the lock is initialised.
+    let code = unsafe { libc::pthread_rwlock_rdlock(FORK_LOCK.0.get()) };
+    // It fails in a fork handler, where this thread has the lock for writing.
+    let _guard = (code == 0).then(|| ReadGuard);
+    call()
 }
 
 fn watch_forks() {
     unsafe extern "C" fn before() {
-        // SAFETY: the gate is initialised.
-        unsafe { libc::pthread_rwlock_wrlock(GATE.0.get()) };
+        // SAFETY: the lock is initialised.
+        unsafe { libc::pthread_rwlock_wrlock(FORK_LOCK.0.get()) };
     }
     unsafe extern "C" fn in_parent() {
         // SAFETY: `before` took it on this thread.
-        unsafe { libc::pthread_rwlock_unlock(GATE.0.get()) };
+        unsafe { libc::pthread_rwlock_unlock(FORK_LOCK.0.get()) };
     }
     unsafe extern "C" fn in_child() {
         // SAFETY: the child has no other thread.
-        unsafe { GATE.0.get().write(libc::PTHREAD_RWLOCK_INITIALIZER) };
+        unsafe { FORK_LOCK.0.get().write(libc::PTHREAD_RWLOCK_INITIALIZER) };
         GENERATION.fetch_add(1, Ordering::Relaxed);
     }
     extern "C" fn register() {
@@ -64,7 +73,7 @@ fn watch_forks() {
 
 struct Stamped<T> {
     generation: u32,
-    /// The parent's. A leak checker in the child also finds it here.
+    /// The parent process's value. The link also keeps a leak checker from reporting it.
     abandoned: AtomicPtr<Self>,
     value: T,
 }
@@ -72,12 +81,19 @@ struct Stamped<T> {
 /// A `T` for each process, made on first use and never freed: other threads run during exit.
 pub struct PerProcess<T> {
     current: AtomicPtr<Stamped<T>>,
-    shares: PhantomData<T>,
+    /// Makes it `Send` and `Sync` only if `T` is.
+    owns: PhantomData<T>,
+}
+
+impl<T: Send + Sync> Default for PerProcess<T> {
+    fn default() -> Self {
+        Self::new()
+    }
 }
 
 impl<T: Send + Sync> PerProcess<T> {
     pub const fn new() -> Self {
-        Self { current: AtomicPtr::new(ptr::null_mut()), shares: PhantomData }
+        Self { current: AtomicPtr::new(ptr::null_mut()), owns: PhantomData }
     }
 
     /// The value, if this process has made it.

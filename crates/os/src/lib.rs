@@ -1,56 +1,44 @@
 //! Safe forms of what we need from libc.
+//!
+//! The unit tests are loom's models, and run on its atomics. All other tests are in `tests/`.
 
 #![allow(unsafe_code)]
 
 pub mod buffers;
 pub mod cancel;
+pub mod exit;
 pub mod fd;
 pub mod fork;
 pub mod heap;
+pub mod host;
+pub mod job;
 pub mod log;
 pub mod net;
 pub mod pages;
 pub mod poll;
 pub mod settings;
+pub mod signal;
 pub mod stream;
 pub mod sync;
 pub mod table;
 pub mod thread;
 pub mod ucma;
+pub mod wake;
 
-use std::ffi::CStr;
-use std::fmt;
+#[cfg(test)]
+mod models;
+#[cfg(not(test))]
+mod primitives;
+#[cfg(test)]
+use models::primitives;
+mod time;
+
+pub use fd::format_path;
+pub use host::{kernel_version, locked_memory_limit};
 
 use abi::{Errno, Result};
 
 /// Converts libc's "-1 and errno".
 fn checked<T: PartialEq + From<i8>>(result: T) -> Result<T> {
     if result == T::from(-1) { Err(Errno::last()) } else { Ok(result) }
-}
-
-/// Formats a path into `buffer`, so that no allocation can fail.
-pub fn format_path<'a>(buffer: &'a mut [u8], path: fmt::Arguments<'_>) -> Result<&'a CStr> {
-    use std::io::Write;
-    write!(&mut *buffer, "{path}\0").map_err(|_| Errno(libc::ENAMETOOLONG))?;
-    CStr::from_bytes_until_nul(buffer).map_err(|_| Errno::EINVAL)
-}
-
-/// The limit on locked memory in bytes, if there is one.
-pub fn locked_memory_limit() -> Option<libc::rlim_t> {
-    let mut limit = libc::rlimit { rlim_cur: libc::RLIM_INFINITY, rlim_max: 0 };
-    // SAFETY: `limit` is writable.
-    unsafe { libc::getrlimit(libc::RLIMIT_MEMLOCK, &mut limit) };
-    (limit.rlim_cur != libc::RLIM_INFINITY).then_some(limit.rlim_cur)
-}
-
-/// The running kernel's major and minor version.
-pub fn kernel_version() -> Option<(u32, u32)> {
-    // SAFETY: zeroes are a valid name, and `uname` leaves C strings in it.
-    let name = unsafe {
-        let mut name: libc::utsname = std::mem::zeroed();
-        checked(libc::uname(&mut name)).ok()?;
-        name.release.map(|byte| byte as u8)
-    };
-    let mut numbers = name.split(|byte| !byte.is_ascii_digit()).map(fd::first_number);
-    numbers.next()?.zip(numbers.next()?)
 }

@@ -1,8 +1,11 @@
 //! The log, which is silent unless `RDMACM_LOG` asks for it.
 
+use std::ffi::CStr;
 use std::fmt::{self, Write};
+use std::num::NonZeroUsize;
 use std::os::fd::RawFd;
-use std::sync::atomic::{AtomicU8, Ordering};
+
+use once_cell::race::OnceNonZeroUsize;
 
 use super::fd::{self, Fd};
 use super::fork::PerProcess;
@@ -18,12 +21,11 @@ pub enum Level {
 }
 
 const OFF: u8 = 0;
-/// Above every level, so that the one test in `enabled` also finds the first use.
-const UNREAD: u8 = u8::MAX;
 /// A longer line is cut.
 const LINE_LIMIT: usize = 1024;
 
-static THRESHOLD: AtomicU8 = AtomicU8::new(UNREAD);
+/// The first level that is not written.
+static CUTOFF: OnceNonZeroUsize = OnceNonZeroUsize::new();
 
 #[doc(hidden)]
 #[macro_export]
@@ -44,15 +46,12 @@ pub use {debug, info, warning};
 
 #[inline]
 pub fn enabled(level: Level) -> bool {
-    level as u8 <= THRESHOLD.load(Ordering::Relaxed) && level as u8 <= threshold()
+    (level as usize) < CUTOFF.get_or_init(read_cutoff).get()
 }
 
 #[cold]
-fn threshold() -> u8 {
-    if THRESHOLD.load(Ordering::Relaxed) == UNREAD {
-        THRESHOLD.store(variable(c"RDMACM_LOG", parse_level).unwrap_or(OFF), Ordering::Relaxed);
-    }
-    THRESHOLD.load(Ordering::Relaxed)
+fn read_cutoff() -> NonZeroUsize {
+    NonZeroUsize::MIN.saturating_add(variable(c"RDMACM_LOG", parse_level).unwrap_or(OFF).into())
 }
 
 fn parse_level(value: &[u8]) -> u8 {
@@ -106,7 +105,8 @@ fn write_line(fd: RawFd, level: Level, message: fmt::Arguments<'_>) {
     let (seconds, micros, pid) = (now.as_secs(), now.subsec_micros(), std::process::id());
     let mut line = Line { bytes: [b'\n'; LINE_LIMIT], length: 0 };
     let _ = write!(line, "rdmacm[{pid}] {seconds}.{micros:06} {name}: {message}");
-    let _ = fd::write(fd, line.bytes.get(..=line.length).unwrap_or_default());
+    debug_assert!(line.length < LINE_LIMIT);
+    let _ = fd::write(fd, line.bytes.get(..=line.length).unwrap_or(&line.bytes));
 }
 
 /// The file that `RDMACM_LOG_FILE` names. It stays open, to be there when descriptors run out.
@@ -123,7 +123,7 @@ fn file() -> Result<Option<RawFd>> {
         }
         let mut path = [0; libc::PATH_MAX as usize];
         path.get_mut(..name.len()).ok_or(Errno(libc::ENAMETOOLONG))?.copy_from_slice(name);
-        let path = std::ffi::CStr::from_bytes_until_nul(&path).map_err(|_| Errno::EINVAL)?;
+        let path = CStr::from_bytes_until_nul(&path).map_err(|_| Errno::EINVAL)?;
         let file =
             Fd::open(path, libc::O_WRONLY | libc::O_CREAT | libc::O_APPEND | libc::O_NOCTTY)?;
         *open = Some((file.raw(), identity(file.raw())?));
@@ -132,7 +132,7 @@ fn file() -> Result<Option<RawFd>> {
     variable(c"RDMACM_LOG_FILE", reuse_or_open).transpose()
 }
 
-/// Prefilled with line ends, of which the last is never overwritten.
+/// It starts full of newlines, and text never takes the last byte, so a newline follows the text.
 struct Line {
     bytes: [u8; LINE_LIMIT],
     length: usize,
@@ -140,8 +140,8 @@ struct Line {
 
 impl Write for Line {
     fn write_str(&mut self, text: &str) -> fmt::Result {
-        let room = self.bytes.get_mut(self.length..LINE_LIMIT - 1).unwrap_or_default();
-        self.length += std::io::Write::write(&mut &mut *room, text.as_bytes()).unwrap_or(0);
+        let mut room = self.bytes.get_mut(self.length..LINE_LIMIT - 1).ok_or(fmt::Error)?;
+        self.length += std::io::Write::write(&mut room, text.as_bytes()).map_err(|_| fmt::Error)?;
         Ok(())
     }
 }
@@ -152,7 +152,7 @@ pub struct Text<'a>(pub &'a [u8]);
 
 impl<'a> Text<'a> {
     pub fn until_nul(bytes: &'a [u8]) -> Self {
-        Self(bytes.split(|&byte| byte == 0).next().unwrap_or_default())
+        Self(CStr::from_bytes_until_nul(bytes).map_or(bytes, CStr::to_bytes))
     }
 }
 

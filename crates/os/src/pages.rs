@@ -46,21 +46,22 @@ impl Pages {
         Some(spares.remove(at))
     }
 
-    /// Leaves `self` empty. No adapter may be able to reach the pages any more.
+    /// Keeps the pages for reuse, and leaves `self` empty. No adapter may reach them any more.
     pub fn give_back(&mut self) {
         let pages = std::mem::replace(self, Self { start: ptr::null_mut(), length: 0 });
-        if pages.length <= MAX_SPARE_LENGTH
+        if (1..=MAX_SPARE_LENGTH).contains(&pages.length)
             && let Ok(mut spares) = SPARES.lock()
         {
             let oldest = (spares.len() == MAX_SPARES).then(|| spares.remove(0));
             let _ = heap::push(&mut spares, pages);
+            // Unlocks before it unmaps.
             drop((spares, oldest));
         }
     }
 
     fn map(length: usize) -> Result<Self> {
-        let (protection, flags) =
-            (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS);
+        let protection = libc::PROT_READ | libc::PROT_WRITE;
+        let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;
         // SAFETY: a new anonymous mapping touches nothing else.
         unsafe {
             let start = libc::mmap(ptr::null_mut(), length, protection, flags, -1, 0);
@@ -69,6 +70,7 @@ impl Pages {
                 return Err(Errno::ENOMEM);
             }
             // Else a fork would copy them, or on older kernels move them from under the adapter.
+            #[cfg(not(miri))]
             libc::madvise(start, length, libc::MADV_DONTFORK);
             Ok(Self { start, length })
         }

@@ -6,7 +6,7 @@ use std::ptr;
 use std::time::Instant;
 
 use super::fd::{self, Fd};
-use super::sync::time_until;
+use super::time::time_until;
 use super::{cancel, checked};
 use abi::Result;
 
@@ -72,7 +72,7 @@ impl EventFd {
     }
 }
 
-/// A descriptor that is readable from a set time until it is set again.
+/// A descriptor that becomes readable at a given time, and stays so until it is given another.
 pub struct TimerFd(Fd);
 
 impl TimerFd {

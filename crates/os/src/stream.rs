@@ -29,10 +29,13 @@ pub fn send_itself(socket: RawFd) -> Result<()> {
         let (mut rights, mut message): (Rights, libc::msghdr) = std::mem::zeroed();
         let length = libc::CMSG_LEN(size_of::<c_int>() as _);
         rights.header.cmsg_len = length as _;
-        (rights.header.cmsg_level, rights.header.cmsg_type) = (libc::SOL_SOCKET, libc::SCM_RIGHTS);
+        rights.header.cmsg_level = libc::SOL_SOCKET;
+        rights.header.cmsg_type = libc::SCM_RIGHTS;
         rights.fd = socket;
-        (message.msg_iov, message.msg_iovlen) = (&mut part, 1);
-        (message.msg_control, message.msg_controllen) = ((&raw mut rights).cast(), length as _);
+        message.msg_iov = &mut part;
+        message.msg_iovlen = 1;
+        message.msg_control = (&raw mut rights).cast();
+        message.msg_controllen = length as _;
         checked(libc::sendmsg(socket, &message, libc::MSG_NOSIGNAL)).map(drop)
     }
 }

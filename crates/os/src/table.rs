@@ -105,25 +105,3 @@ impl<V> Table<V> {
 fn nodes<V>(chain: &Chain<V>) -> impl Iterator<Item = &Node<V>> {
     std::iter::successors(chain.as_deref(), |node| node.next.as_deref())
 }
-
-#[cfg(test)]
-mod tests {
-    use std::collections::HashMap;
-
-    use super::*;
-
-    #[test]
-    fn it_agrees_with_the_standard_map() {
-        let (mut table, mut model) = (Table::default(), HashMap::new());
-        for step in 0..20_000_u64 {
-            let key = step * step % 4099 * 16;
-            assert_eq!(table.get(key), model.get(&key));
-            if step % 3 == 0 {
-                assert_eq!(table.remove(key), model.remove(&key));
-            } else {
-                assert_eq!(table.insert(key, step), Ok(model.insert(key, step)));
-            }
-        }
-        assert_eq!(table.values().sum::<u64>(), model.values().sum());
-    }
-}

@@ -67,7 +67,7 @@ pub struct Message {
 
 impl Message {
     pub fn bytes(&self) -> &[u8] {
-        self.as_bytes().get(..self.header.length.into()).unwrap_or_default()
+        crate::filled(self.as_bytes(), self.header.length.into())
     }
 }
 
@@ -85,15 +85,16 @@ pub struct Query {
 
 impl Query {
     pub fn encode(&self) -> Message {
-        let urgency = if self.cached_only { NO_DELAY } else { 0 };
-        let freshness = if self.uncached { QUERY_SA } else { 0 };
+        let no_delay = if self.cached_only { NO_DELAY } else { 0 };
+        let query_sa = if self.uncached { QUERY_SA } else { 0 };
         let entries = [
             self.source.map(|ip| Entry::address(SOURCE, ip)),
-            self.destination.map(|ip| Entry::address(DESTINATION | urgency, ip)),
-            self.path.map(|path| Entry::new(freshness, KIND_PATH, path.as_bytes())),
+            self.destination.map(|ip| Entry::address(DESTINATION | no_delay, ip)),
+            self.path.map(|path| Entry::new(query_sa, KIND_PATH, path.as_bytes())),
         ];
         let mut message = Message::new_zeroed();
-        (message.header.version, message.header.opcode) = (VERSION, RESOLVE);
+        message.header.version = VERSION;
+        message.header.opcode = RESOLVE;
         message.header.length = size_of::<Header>() as u16;
         for (place, entry) in message.entries.iter_mut().zip(entries.into_iter().flatten()) {
             *place = entry;
@@ -112,7 +113,7 @@ pub struct Answer {
 
 impl Answer {
     pub fn paths(&self) -> &[ibv_path_data] {
-        self.paths.get(..self.path_count).unwrap_or_default()
+        crate::filled(&self.paths, self.path_count)
     }
 }
 
@@ -142,9 +143,9 @@ pub fn parse_reply(received: &[u8]) -> Result<Answer, NoAnswer> {
     let mut answer = Answer { source: None, paths: FromZeros::new_zeroed(), path_count: 0 };
     let paths = entries.clone().filter(|entry| entry.kind == KIND_PATH);
     for (place, entry) in answer.paths.iter_mut().zip(paths) {
-        // The subnet administrator's answer comes back with the flags of our question.
-        let flags = if entry.flags == QUERY_SA { CONNECTION_PATH } else { entry.flags };
-        (place.flags, place.path) = (flags, zerocopy::transmute!(entry.value));
+        // The subnet administrator's answer comes back with the flags of our query.
+        place.flags = if entry.flags == QUERY_SA { CONNECTION_PATH } else { entry.flags };
+        place.path = zerocopy::transmute!(entry.value);
         answer.path_count += 1;
     }
     answer.source =

@@ -93,7 +93,7 @@ impl Address {
     }
 
     pub fn bytes(&self) -> &[u8] {
-        self.storage.as_bytes().get(..self.length.into()).unwrap_or_default()
+        crate::filled(self.storage.as_bytes(), self.length.into())
     }
 
     fn view<T: FromBytes>(&self, family: c_int) -> Option<T> {
@@ -129,7 +129,7 @@ impl Address {
         self.ip().map(|ip| (ip, self.port()).into())
     }
 
-    /// The wildcard address of a family.
+    /// The wildcard address of a family. It is empty for one that we do not know.
     pub fn any(family: c_int) -> Self {
         let mut address = Self::from_struct(family as u16);
         address.length = family_length(family).unwrap_or(0) as u16;

@@ -33,7 +33,9 @@ impl Header {
             }
         };
         let mut bytes = [0; 28];
-        bytes.iter_mut().zip(front.iter().chain(address)).for_each(|(to, from)| *to = *from);
+        for (to, from) in bytes.iter_mut().zip(front.iter().chain(address)) {
+            *to = *from;
+        }
         Self { bytes, length: front.len() + address.len() }
     }
 
@@ -54,7 +56,7 @@ impl Header {
     }
 
     pub fn bytes(&self) -> &[u8] {
-        self.bytes.get(..self.length).unwrap_or_default()
+        crate::filled(&self.bytes, self.length)
     }
 }
 

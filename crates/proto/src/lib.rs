@@ -12,3 +12,10 @@ pub mod reject;
 pub mod stream;
 pub mod tos;
 pub mod ucma;
+
+/// The part of an array that is in use.
+#[inline]
+fn filled<T>(array: &[T], length: usize) -> &[T] {
+    debug_assert!(length <= array.len(), "{length} of {} are said to be filled", array.len());
+    array.get(..length).unwrap_or(array)
+}

@@ -37,7 +37,10 @@ impl TosRules {
         let tos = sides.next().and_then(number);
         let tos = tos.ok_or("the type of service is not a number from 0 to 255")?;
         let Some(port) = sides.next() else {
-            return self.default.replace(tos).map_or(Ok(()), |_| Err("there is a second default"));
+            return match self.default.replace(tos) {
+                Some(_) => Err("there is a second default"),
+                None => Ok(()),
+            };
         };
         let port = number(port).filter(|&port| port != 0);
         let port = port.ok_or("the port is not a number from 1 to 65535")?;

@@ -1,5 +1,7 @@
 //! Framing of the kernel connection manager's commands and events.
 
+use std::mem::offset_of;
+
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes, KnownLayout};
 
 use abi::ucma::*;
@@ -32,7 +34,8 @@ macro_rules! queries {
 
         impl Query for $command {
             fn reply_to(&mut self, address: u64, room: u16) {
-                (self.response, self.out) = (address, room);
+                self.response = address;
+                self.out = room;
             }
         }
     )+};
@@ -63,6 +66,46 @@ queries! {
     ucma_abi_query = UCMA_CMD_QUERY,
 }
 
+/// Where the kernel writes when it runs a command.
+#[derive(Debug, PartialEq)]
+pub enum Destination {
+    Nowhere,
+    Memory { address: u64, room: u16 },
+}
+
+/// `None` for a command that we never give, and for one that is cut short.
+#[inline]
+pub fn destination(command: &[u8]) -> Option<Destination> {
+    let (header, _) = ucma_abi_cmd_hdr::read_from_prefix(command).ok()?;
+    let offset = match header.cmd {
+        UCMA_CMD_ACCEPT
+        | UCMA_CMD_BIND
+        | UCMA_CMD_CONNECT
+        | UCMA_CMD_DISCONNECT
+        | UCMA_CMD_LISTEN
+        | UCMA_CMD_NOTIFY
+        | UCMA_CMD_REJECT
+        | UCMA_CMD_RESOLVE_ADDR
+        | UCMA_CMD_RESOLVE_IB_SERVICE
+        | UCMA_CMD_RESOLVE_ROUTE
+        | UCMA_CMD_SET_OPTION
+        | UCMA_CMD_WRITE_CM_EVENT => return Some(Destination::Nowhere),
+        UCMA_CMD_CREATE_ID => offset_of!(ucma_abi_create_id, response),
+        UCMA_CMD_DESTROY_ID | UCMA_CMD_LEAVE_MCAST => offset_of!(ucma_abi_destroy_id, response),
+        UCMA_CMD_GET_EVENT => offset_of!(ucma_abi_get_event, response),
+        UCMA_CMD_INIT_QP_ATTR => offset_of!(ucma_abi_init_qp_attr, response),
+        UCMA_CMD_JOIN_MCAST => offset_of!(ucma_abi_join_mcast, response),
+        // The kernel does not check the room for this reply.
+        UCMA_CMD_MIGRATE_ID if usize::from(header.out) >= size_of::<ucma_abi_migrate_resp>() => {
+            offset_of!(ucma_abi_migrate_id, response)
+        }
+        UCMA_CMD_QUERY => offset_of!(ucma_abi_query, response),
+        _ => return None,
+    };
+    let (address, _) = u64::read_from_prefix(command.get(offset..)?).ok()?;
+    Some(Destination::Memory { address, room: header.out })
+}
+
 /// One arm of an event's parameter union. None only for a type that is no arm of it.
 pub fn event_param<T: FromBytes + Immutable + KnownLayout>(
     event: &ucma_abi_event_resp,
@@ -76,7 +119,9 @@ pub fn private_data(parts: &[&[u8]], limit: u8) -> Result<([u8; RDMA_MAX_PRIVATE
     let length =
         u8::try_from(length).ok().filter(|&length| length <= limit).ok_or(Errno::EINVAL)?;
     let mut data = [0; RDMA_MAX_PRIVATE_DATA];
-    data.iter_mut().zip(parts.iter().copied().flatten()).for_each(|(to, from)| *to = *from);
+    for (to, from) in data.iter_mut().zip(parts.iter().copied().flatten()) {
+        *to = *from;
+    }
     Ok((data, length))
 }
 
@@ -84,7 +129,8 @@ pub fn private_data(parts: &[&[u8]], limit: u8) -> Result<([u8; RDMA_MAX_PRIVATE
 pub fn ib_service(text: &[u8]) -> Result<ucma_abi_ib_service> {
     let mut service = ucma_abi_ib_service::new_zeroed();
     if let Some(number) = c_integer(text) {
-        (service.flags, service.service_id) = (UCMA_IB_SERVICE_FLAG_ID, number);
+        service.flags = UCMA_IB_SERVICE_FLAG_ID;
+        service.service_id = number;
     } else if text.len() < UCMA_IB_SERVICE_NAME_SIZE {
         service.flags = UCMA_IB_SERVICE_FLAG_NAME;
         let _ = text.write_to_prefix(&mut service.service_name);

@@ -1,7 +1,7 @@
 //! The work that was posted and is not known to have finished.
 //!
-//! A completion would wake a caller that sleeps for the peer's answer. So in a dialogue a write
-//! may go without one, and the next that has one stands for both.
+//! A completion would wake a caller that sleeps for the peer's answer. So while requests and
+//! answers alternate, a write may be unsignalled, and the next signalled one stands for both.
 
 /// What one completion stands for.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -18,15 +18,22 @@ pub struct Flight {
     /// The completions to come that free some of the ring.
     writes: u32,
     /// The newest work, which no completion will report.
-    silent: Receipt,
-    /// The most that may be silent. It leaves room to go on until a completion is asked for.
-    silent_limit: Receipt,
+    unsignalled: Receipt,
+    /// The most that may be unsignalled. It leaves room to go on until a completion is asked for.
+    unsignalled_limit: Receipt,
 }
 
 impl Flight {
     pub fn new(limit: u32, spare_ring_bytes: u32) -> Self {
-        let silent_limit = Receipt { works: limit / 4, ring_bytes: spare_ring_bytes };
-        Self { limit, started: 0, finished: 0, writes: 0, silent: Receipt::default(), silent_limit }
+        let unsignalled_limit = Receipt { works: limit / 4, ring_bytes: spare_ring_bytes };
+        Self {
+            limit,
+            started: 0,
+            finished: 0,
+            writes: 0,
+            unsignalled: Receipt::default(),
+            unsignalled_limit,
+        }
     }
 
     pub fn has_room(&self) -> bool {
@@ -45,8 +52,8 @@ impl Flight {
         self.finished
     }
 
-    pub fn has_silent(&self) -> bool {
-        self.silent.works > 0
+    pub fn has_unsignalled(&self) -> bool {
+        self.unsignalled.works > 0
     }
 
     pub fn writes(&self) -> u32 {
@@ -54,18 +61,18 @@ impl Flight {
     }
 
     /// Counts one more work. Returns its receipt, unless it is to have no completion.
-    pub fn start(&mut self, ring_bytes: u32, may_be_silent: bool) -> Option<Receipt> {
+    pub fn start(&mut self, ring_bytes: u32, may_be_unsignalled: bool) -> Option<Receipt> {
         self.started += 1;
-        self.silent.works += 1;
-        self.silent.ring_bytes += ring_bytes;
-        if may_be_silent
-            && self.silent.works <= self.silent_limit.works
-            && self.silent.ring_bytes <= self.silent_limit.ring_bytes
+        self.unsignalled.works += 1;
+        self.unsignalled.ring_bytes += ring_bytes;
+        if may_be_unsignalled
+            && self.unsignalled.works <= self.unsignalled_limit.works
+            && self.unsignalled.ring_bytes <= self.unsignalled_limit.ring_bytes
         {
             return None;
         }
-        self.writes += u32::from(self.silent.ring_bytes > 0);
-        Some(std::mem::take(&mut self.silent))
+        self.writes += u32::from(self.unsignalled.ring_bytes > 0);
+        Some(std::mem::take(&mut self.unsignalled))
     }
 
     pub fn finish(&mut self, receipt: Receipt) {

@@ -36,8 +36,9 @@ pub struct Span {
 pub enum Payload {
     None,
     Ring(Span),
-    /// Already in the peer's byte order, as is the next.
+    /// In the peer's byte order.
     Offer(Extent),
+    /// In the peer's byte order.
     Iomap(Iomap),
     /// The target is read, and not written.
     Read,
@@ -69,7 +70,7 @@ pub struct Machine {
     flight: Flight,
     /// Whether an answer may go without a completion. Delivery is then learnt only later.
     pub saves_completions: bool,
-    /// Otherwise data is discarded and answered with a reset, as TCP does after `SHUT_RDWR`.
+    /// When false, data is discarded and answered with a reset, as TCP does after `SHUT_RDWR`.
     pub takes_data: bool,
     has_discarded: bool,
     /// Data has arrived since we last wrote some.
@@ -88,7 +89,7 @@ pub struct Machine {
     ending: Option<Ending>,
     ending_sent: Option<Ending>,
 
-    // Positions in the receive ring, likewise.
+    // Positions in the receive ring, counted from the start of the stream.
     offered: u64,
     arrived: u64,
     consumed: u64,
@@ -306,9 +307,9 @@ impl Machine {
         if !self.can_start() || self.peer_ending > Some(Ending::Shutdown) {
             return None;
         }
-        match self.grant().or_else(|| self.data(flush)).or_else(|| self.farewell()) {
+        match self.grant().or_else(|| self.data(flush)).or_else(|| self.end_message()) {
             Some(work) => Some(self.started(work)),
-            None if self.flight.has_silent() && !self.saves_completions => self.probe(),
+            None if self.flight.has_unsignalled() && !self.saves_completions => self.probe(),
             None => None,
         }
     }
@@ -363,7 +364,7 @@ impl Machine {
         Some(Work::new(Payload::Ring(span), offer.part(0, length), Some(Message::Data(length))))
     }
 
-    fn farewell(&mut self) -> Option<Work> {
+    fn end_message(&mut self) -> Option<Work> {
         let ending =
             self.ending.filter(|_| self.waiting() == 0 && self.ending != self.ending_sent)?;
         self.ending_sent = Some(ending);

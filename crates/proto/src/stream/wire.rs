@@ -7,10 +7,15 @@ use zerocopy::big_endian::{U16, U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 const VERSION: u8 = 1;
-const FLAG_BIG_ENDIAN: u8 = 1 << 0;
-const FLAG_IOMAP: u8 = 1 << 1;
-/// Ours alone. Upstream ignores flags that it does not know.
-const FLAG_ANSWERS_READS: u8 = 1 << 7;
+
+bitflags::bitflags! {
+    struct Flags: u8 {
+        const BIG_ENDIAN = 1 << 0;
+        const IOMAP = 1 << 1;
+        /// Ours alone. Upstream ignores flags that it does not know.
+        const ANSWERS_READS = 1 << 7;
+    }
+}
 
 /// How many offers our table holds. The iomaps follow them.
 pub const OFFER_SLOTS: u32 = 2;
@@ -111,13 +116,12 @@ struct RawHello {
 impl Hello {
     pub fn encode(&self) -> [u8; HELLO_SIZE] {
         let raw = |it: Extent| RawExtent(it.address.into(), it.key.into(), it.length.into());
-        let flag = |is_set: bool, flag: u8| if is_set { flag } else { 0 };
-        let flags = FLAG_IOMAP
-            | flag(self.big_endian, FLAG_BIG_ENDIAN)
-            | flag(self.answers_reads, FLAG_ANSWERS_READS);
+        let mut flags = Flags::IOMAP;
+        flags.set(Flags::BIG_ENDIAN, self.big_endian);
+        flags.set(Flags::ANSWERS_READS, self.answers_reads);
         zerocopy::transmute!(RawHello {
             version: VERSION,
-            flags,
+            flags: flags.bits(),
             credits: self.credits.into(),
             reserved: [0; 3],
             iomap_slots: encode_slots(self.iomap_slots.into()),
@@ -132,15 +136,16 @@ impl Hello {
             .map_err(|_| Violation("the handshake is too short"))?;
         let extent =
             |it: RawExtent| Extent { address: it.0.get(), key: it.1.get(), length: it.2.get() };
+        let flags = Flags::from_bits_truncate(raw.flags);
         let hello = Self {
-            big_endian: raw.flags & FLAG_BIG_ENDIAN != 0,
+            big_endian: flags.contains(Flags::BIG_ENDIAN),
             credits: raw.credits.get(),
-            iomap_slots: if raw.flags & FLAG_IOMAP == 0 {
-                0
-            } else {
+            iomap_slots: if flags.contains(Flags::IOMAP) {
                 decode_slots(raw.iomap_slots)
+            } else {
+                0
             },
-            answers_reads: raw.flags & FLAG_ANSWERS_READS != 0,
+            answers_reads: flags.contains(Flags::ANSWERS_READS),
             table: extent(raw.table),
             first_offer: extent(raw.first_offer),
         };

@@ -1,11 +1,11 @@
-//! Descriptors and small files. Everything opened here closes on exec.
+//! A descriptor that we own, and calls on one that we borrow.
 
 use std::ffi::{CStr, c_int};
 use std::mem::MaybeUninit;
 use std::os::fd::RawFd;
 use std::time::Instant;
 
-use super::checked;
+use crate::checked;
 use abi::{Errno, Result};
 
 const F_SETSIG: c_int = 10;
@@ -18,7 +18,7 @@ pub struct Fd(RawFd);
 
 impl Fd {
     /// Takes over the result of a libc call that opens a descriptor.
-    pub(super) fn opened(result: c_int) -> Result<Self> {
+    pub(crate) fn opened(result: c_int) -> Result<Self> {
         checked(result).map(Self)
     }
 
@@ -96,60 +96,4 @@ pub fn status(fd: RawFd) -> Result<libc::stat> {
     let mut status = MaybeUninit::uninit();
     // SAFETY: fstat fills `status` when it succeeds.
     unsafe { checked(libc::fstat(fd, status.as_mut_ptr())).map(|_| status.assume_init()) }
-}
-
-/// Checks `path` for `libc::R_OK` and the like, as `open` would.
-pub fn access(path: &CStr, mode: c_int) -> Result<()> {
-    // SAFETY: the path is a C string.
-    checked(unsafe { libc::faccessat(libc::AT_FDCWD, path.as_ptr(), mode, libc::AT_EACCESS) })
-        .map(drop)
-}
-
-/// The number at the start of a file. `Ok(None)` if there is something else.
-pub fn read_number(path: &CStr) -> Result<Option<u32>> {
-    read_file(path, &mut [0; 256]).map(first_number)
-}
-
-pub fn first_number(text: &[u8]) -> Option<u32> {
-    str::from_utf8(text.trim_ascii().split(u8::is_ascii_whitespace).next()?).ok()?.parse().ok()
-}
-
-/// The start of a file, as much as fits. A FIFO in its place does not block us.
-pub fn read_file<'a>(path: &CStr, buffer: &'a mut [u8]) -> Result<&'a [u8]> {
-    let length = Fd::open(path, libc::O_RDONLY | libc::O_NONBLOCK)?.read(buffer)?;
-    buffer.get(..length).ok_or(Errno::EIO)
-}
-
-/// How many descriptors the process may have.
-pub fn limit() -> usize {
-    // SAFETY: there are no pointers.
-    unsafe { libc::sysconf(libc::_SC_OPEN_MAX) }.try_into().unwrap_or(usize::MAX)
-}
-
-/// How many the kernel has made room for, or else the limit.
-pub fn table_size() -> usize {
-    let mut buffer = [0; 1024];
-    let status = read_file(c"/proc/thread-self/status", &mut buffer).unwrap_or_default();
-    let size = status.split(|&byte| byte == b'\n').find_map(|line| line.strip_prefix(b"FDSize:"));
-    size.and_then(first_number).map_or_else(limit, |size| size as usize)
-}
-
-/// Whether any file matches a pattern of the shell's kind.
-pub fn any_matches(pattern: &CStr) -> bool {
-    let mut found = MaybeUninit::zeroed();
-    // SAFETY: the pattern is a C string, and `found` can be freed whatever the result.
-    unsafe {
-        let result = libc::glob(pattern.as_ptr(), libc::GLOB_NOSORT, None, found.as_mut_ptr());
-        libc::globfree(found.as_mut_ptr());
-        result == 0
-    }
-}
-
-/// Fails with EMFILE or ENFILE unless `count` more descriptors can be opened.
-pub fn ensure_spare(count: usize) -> Result<()> {
-    let Some(rest) = count.checked_sub(1) else { return Ok(()) };
-    match Fd::open(c"/", libc::O_PATH) {
-        Err(error) if error.is_shortage() => Err(error),
-        _held => ensure_spare(rest),
-    }
 }

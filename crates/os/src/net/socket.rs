@@ -1,17 +1,15 @@
-//! Kernel sockets, name lookup and the host's addresses.
+//! Kernel sockets.
 
-use std::ffi::{CStr, c_int};
+use std::ffi::c_int;
 use std::ops::Deref;
-use std::ptr;
 
 use zerocopy::{FromZeros, IntoBytes};
 
-use super::checked;
-use super::fd::Fd;
-use super::log::Text;
+use crate::checked;
+use crate::fd::Fd;
 use abi::address::sockaddr_storage;
 use abi::{Errno, Result};
-use proto::address::{Address, family_length};
+use proto::address::Address;
 
 /// One of the kernel's sockets.
 pub struct Socket(Fd);
@@ -117,6 +115,9 @@ impl Socket {
     }
 
     pub fn set_option(&self, level: c_int, name: c_int, value: &[u8]) -> Result<()> {
+        if setting_writes_elsewhere(level, name) {
+            return Err(Errno::ENOPROTOOPT);
+        }
         // SAFETY: the length is the value's.
         checked(unsafe {
             libc::setsockopt(self.raw(), level, name, value.as_ptr().cast(), value.len() as _)
@@ -126,6 +127,9 @@ impl Socket {
 
     /// Returns how much of `value` it filled.
     pub fn option(&self, level: c_int, name: c_int, value: &mut [u8]) -> Result<usize> {
+        if getting_writes_elsewhere(level, name) {
+            return Err(Errno::ENOPROTOOPT);
+        }
         let mut length = value.len() as libc::socklen_t;
         // SAFETY: the length is the value's.
         checked(unsafe {
@@ -133,6 +137,31 @@ impl Socket {
         })?;
         Ok(length as usize)
     }
+}
+
+/// The firewall's commands to replace a table, which return its counters through a pointer.
+fn setting_writes_elsewhere(level: c_int, name: c_int) -> bool {
+    const IP_TABLES: c_int = 64;
+    const ARP_TABLES: c_int = 96;
+    const BRIDGE_TABLES: c_int = 128;
+    matches!(
+        (level, name),
+        (libc::IPPROTO_IP, IP_TABLES | ARP_TABLES | BRIDGE_TABLES)
+            | (libc::IPPROTO_IPV6, IP_TABLES)
+    )
+}
+
+/// The options of TCP and UDP that the kernel writes past their length, or through a pointer.
+fn getting_writes_elsewhere(level: c_int, name: c_int) -> bool {
+    const BRIDGE_ENTRIES: c_int = 129;
+    const BRIDGE_INITIAL_ENTRIES: c_int = 131;
+    matches!(
+        (level, name),
+        (libc::SOL_SOCKET, libc::SO_GET_FILTER)
+            | (libc::IPPROTO_TCP, libc::TCP_ZEROCOPY_RECEIVE)
+            | (libc::IPPROTO_IP, libc::IP_MSFILTER | BRIDGE_ENTRIES | BRIDGE_INITIAL_ENTRIES)
+            | (libc::IPPROTO_IP | libc::IPPROTO_IPV6, libc::MCAST_MSFILTER)
+    )
 }
 
 /// Gives `call` room for an address and its length, and returns what it put there.
@@ -153,91 +182,4 @@ pub fn source_for(peer: &Address) -> Result<Address> {
     let probe = Socket::open(peer.family(), libc::SOCK_DGRAM, 0)?;
     probe.connect(peer)?;
     Ok(probe.local_address()?.with_port(0))
-}
-
-/// Copies an address whose length only its family tells.
-///
-/// # Safety
-/// `address` is null or points to a whole address of its family.
-pub unsafe fn read_address(address: *const libc::sockaddr) -> Result<Address> {
-    if address.is_null() {
-        return Err(Errno::EINVAL);
-    }
-    // SAFETY: by the caller.
-    unsafe {
-        let family = address.cast::<libc::sa_family_t>().read_unaligned();
-        let length = family_length(family.into()).ok_or(Errno::EINVAL)?;
-        Address::from_bytes(std::slice::from_raw_parts(address.cast(), length))
-    }
-}
-
-/// Calls `visit` with each IP address of this host and the name of its interface.
-pub fn for_each_interface(mut visit: impl FnMut(Text<'_>, &Address)) -> Result<()> {
-    let mut first = ptr::null_mut();
-    // SAFETY: the list is libc's own, read before it is freed.
-    unsafe {
-        checked(libc::getifaddrs(&mut first))?;
-        for entry in std::iter::successors(first.as_ref(), |entry| entry.ifa_next.as_ref()) {
-            if let Ok(address) = read_address(entry.ifa_addr) {
-                visit(Text(CStr::from_ptr(entry.ifa_name).to_bytes()), &address);
-            }
-        }
-        libc::freeifaddrs(first);
-    }
-    Ok(())
-}
-
-/// The members of `struct addrinfo` that select a result, or that describe one.
-#[derive(Clone, Copy, Default)]
-pub struct NameKind {
-    pub flags: c_int,
-    pub family: c_int,
-    pub socket_type: c_int,
-    pub protocol: c_int,
-}
-
-/// One of `getaddrinfo`'s `EAI_*` codes.
-#[derive(Clone, Copy)]
-pub struct NameError(pub c_int);
-
-impl std::fmt::Display for NameError {
-    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        // SAFETY: gai_strerror returns a static string for any code.
-        Text(unsafe { CStr::from_ptr(libc::gai_strerror(self.0)) }.to_bytes()).fmt(out)
-    }
-}
-
-/// The first answer of `getaddrinfo`.
-pub fn look_up(
-    node: Option<&CStr>,
-    service: Option<&CStr>,
-    wanted: Option<NameKind>,
-) -> std::result::Result<(Address, NameKind), NameError> {
-    let hints = wanted.map(|wanted| libc::addrinfo {
-        ai_flags: wanted.flags,
-        ai_family: wanted.family,
-        ai_socktype: wanted.socket_type,
-        ai_protocol: wanted.protocol,
-        ai_addrlen: 0,
-        ai_addr: ptr::null_mut(),
-        ai_canonname: ptr::null_mut(),
-        ai_next: ptr::null_mut(),
-    });
-    let hints = hints.as_ref().map_or(ptr::null(), ptr::from_ref);
-    let [node, service] = [node, service].map(|name| name.map_or(ptr::null(), CStr::as_ptr));
-    let mut list = ptr::null_mut();
-    // SAFETY: the arguments are null or valid, and a success has at least one entry.
-    unsafe {
-        let code = libc::getaddrinfo(node, service, hints, &mut list);
-        let first = list.as_ref().filter(|_| code == 0).ok_or(NameError(code))?;
-        let kind = NameKind {
-            flags: first.ai_flags,
-            family: first.ai_family,
-            socket_type: first.ai_socktype,
-            protocol: first.ai_protocol,
-        };
-        let address = read_address(first.ai_addr);
-        libc::freeaddrinfo(list);
-        Ok((address.map_err(|_| NameError(libc::EAI_FAMILY))?, kind))
-    }
 }

@@ -1,0 +1,9 @@
+//! Descriptors and small files. Everything opened here closes on exec.
+
+mod file;
+mod limits;
+mod owned;
+
+pub use file::{access, any_matches, first_number, format_path, read_file, read_number};
+pub use limits::{ensure_spare, limit, table_size};
+pub use owned::{Fd, is_marked, set_nonblocking, status, write};
