@@ -4,7 +4,7 @@ use crate::headers::Headers;
 use crate::model::{Abi, Differences, compare, compare_facts};
 use crate::tools::{latest_linux_headers, linux_headers};
 use crate::tree::Tree;
-use crate::{compile, exports, kernel, source};
+use crate::{compile, dependent, exports, kernel, source};
 use anyhow::{Context, Result, anyhow};
 use compat_tests::{Skip, upstream65};
 
@@ -29,7 +29,12 @@ pub const GATES: &[(&str, Gate)] = &[
     ("headers::cxx", |tree| compile::each_alone(tree, ["g++", "clang++"], "c++11")),
     ("inline::headers", |tree| compile::inline_functions(&tree.include(), &[])),
     ("inline::upstream65", |_| compile::inline_functions(&upstream65("include")?, &["-DUPSTREAM"])),
-    ("generated::ucm_header", generated_ucm_header),
+    ("generated::ucma_header", |tree| {
+        generated_header(tree, "cbindgen.toml", UCMA_RUST, UCMA_HEADER)
+    }),
+    ("generated::ucm_header", |tree| {
+        generated_header(tree, "abi/cbindgen/ib_user_cm.toml", UCM_RUST, UCM_HEADER)
+    }),
     ("generated::lp64", |tree| baseline(tree, "lp64", &[])),
     ("generated::i386", |tree| baseline(tree, "i386", i386()?)),
     ("library::upstream65", |tree| {
@@ -37,6 +42,8 @@ pub const GATES: &[(&str, Gate)] = &[
         Ok(compare_facts(&exports::read(&tree.library()?)?, &upstream))
     }),
     ("library::dependencies", |tree| exports::dependencies(&tree.library()?)),
+    ("dependent::links", |tree| dependent::links(&tree.root)),
+    ("dependent::tools", |tree| dependent::needs_no_tools(&tree.root)),
     ("source::circles", |tree| source::no_circles(&tree.root)),
     ("source::crates", |tree| source::crates_in_order(&tree.root)),
     ("source::methods", |tree| source::methods_in_one_file(&tree.root)),
@@ -46,6 +53,8 @@ pub const GATES: &[(&str, Gate)] = &[
 
 type Flags = &'static [&'static str];
 
+const UCMA_HEADER: &str = "rdma/rdma_cma_abi.h";
+const UCMA_RUST: &str = "crates/abi/src/ucma.rs";
 const UCM_HEADER: &str = "rdma/ib_user_cm.h";
 const UCM_RUST: &str = "crates/abi/src/ucm.rs";
 const UPSTREAM_HEADERS: [&str; 5] = [
@@ -113,16 +122,16 @@ fn covers_linux_6_12(ours: Abi) -> Result<Differences> {
 /// The latest kernel has all that we have. It is free to gain more.
 fn within_latest_linux(ours: Abi) -> Result<Differences> {
     let kernel = kernel::ucma(latest_linux_headers()?, &ours)?.requiring(|_| false);
-    let is_ucma = |file: &str| ["crates/abi/src/ucma.rs", "rdma/rdma_cma_abi.h"].contains(&file);
+    let is_ucma = |file: &str| [UCMA_RUST, UCMA_HEADER].contains(&file);
     Ok(compare(&ours.requiring(is_ucma), &kernel))
 }
 
-fn generated_ucm_header(tree: &Tree) -> Result<Differences> {
-    let config = cbindgen::Config::from_file(tree.root.join("cbindgen.toml"));
+fn generated_header(tree: &Tree, config: &str, source: &str, header: &str) -> Result<Differences> {
+    let config = cbindgen::Config::from_file(tree.root.join(config));
     let builder = cbindgen::Builder::new().with_config(config.map_err(|error| anyhow!(error))?);
     let mut text = Vec::new();
-    builder.with_src(tree.root.join(UCM_RUST)).generate()?.write(&mut text);
-    tree.generated(&format!("abi/include/{UCM_HEADER}"), str::from_utf8(&text)?)
+    builder.with_src(tree.root.join(source)).generate()?.write(&mut text);
+    tree.generated(&format!("abi/include/{header}"), str::from_utf8(&text)?)
 }
 
 /// Unlike the references, a baseline needs no download, and it covers our own extensions.

@@ -1,13 +1,16 @@
 //! The ABI gates. See `docs/abi.md`.
 
 mod compile;
+mod dependent;
 mod exports;
 mod gates;
 mod headers;
 mod kernel;
 mod model;
 mod mutations;
+mod packages;
 mod rust;
+mod scratch;
 mod source;
 mod tools;
 mod tree;

@@ -2,14 +2,13 @@
 //! what rustc makes of each.
 
 use crate::model::{ARRAY, Abi, Member, Record};
+use crate::scratch::ScratchPackage;
 use crate::tools::{files_under, mentions, output};
 use anyhow::{Context, Result, bail, ensure};
-use compat_tests::paths;
 use proc_macro2::TokenStream;
 use quote::{ToTokens, format_ident, quote};
-use std::fs::{self, File};
+use std::fs;
 use std::path::Path;
-use std::process::Command;
 use syn::ext::IdentExt;
 use syn::{Attribute, FieldsNamed, FnArg, ForeignItem, GenericArgument, Ident, Item};
 use syn::{PathArguments, ReturnType, Signature, Type, parse_quote};
@@ -17,13 +16,6 @@ use syn::{PathArguments, ReturnType, Signature, Type, parse_quote};
 const TYPES: &str = "crates/abi/src";
 /// Where the functions are that we export, and those that we import from libibverbs.
 const FUNCTIONS: [&str; 2] = ["src", "crates/verbs/src"];
-
-const MANIFEST: &str = r#"
-package = { name = "probe", edition = "2024" }
-bin = [{ name = "probe", path = "probe.rs" }]
-dependencies = { libc = "0.2" }
-workspace = {}
-"#;
 
 /// Every name is required, and its file is given from the top of the repository.
 pub fn read(root: &Path) -> Result<Abi> {
@@ -51,16 +43,8 @@ pub fn read(root: &Path) -> Result<Abi> {
 }
 
 fn run(probe: &TokenStream) -> Result<String> {
-    let directory = paths::target("abi-probe");
-    fs::create_dir_all(&directory)?;
-    let lock = File::create(directory.join("lock"))?;
-    lock.lock()?;
-    fs::write(directory.join("Cargo.toml"), MANIFEST)?;
-    fs::write(directory.join("probe.rs"), probe.to_string().replace(" ; ", ";\n"))?;
-    // It pins libc to the library's version.
-    fs::copy(paths::workspace().join("Cargo.lock"), directory.join("Cargo.lock"))?;
-    let arguments = ["run", "--quiet", "--offline", "--target-dir", "target"];
-    output(Command::new(env!("CARGO")).args(arguments).current_dir(directory))
+    let program = probe.to_string().replace(" ; ", ";\n");
+    output(&mut ScratchPackage::new("probe", "libc = '0.2'", &program)?.cargo("run"))
 }
 
 /// A program that prints a line for each fact.
@@ -75,7 +59,7 @@ fn probe(root: &Path) -> Result<TokenStream> {
             modules.push(types(&file, items(&file)?)?);
         }
     }
-    for directory in FUNCTIONS.into_iter().filter(|it| root.join(it).exists()) {
+    for directory in FUNCTIONS {
         for name in files_under(&root.join(directory))? {
             let file = format!("{directory}/{name}");
             functions.extend(prototypes(&file, items(&file)?));
@@ -111,12 +95,12 @@ fn types(file: &str, items: Vec<Item>) -> Result<TokenStream> {
             Item::Union(item) => {
                 facts.extend(record(file, &item.ident, &mut item.attrs, &item.fields)?);
             }
-            Item::Const(syn::ItemConst { ident, .. }) => {
+            Item::Const(syn::ItemConst { ident, vis: syn::Visibility::Public(_), .. }) => {
                 facts.extend(fact("file", ident, &[quote!(#file)]));
                 facts.extend(fact("constant", ident, &[quote!(#ident)]));
             }
             Item::Use(item) if !mentions(item, "zerocopy") => {}
-            Item::Type(_) => {}
+            Item::Const(_) | Item::Type(_) => {}
             Item::Macro(_) | Item::Mod(_) | Item::Enum(_) => {
                 bail!("{file}: the gates do not see into macros, modules and enums")
             }

@@ -6,6 +6,7 @@
 pub mod address;
 pub mod cma;
 mod errno;
+pub mod linux;
 pub mod rsocket;
 pub mod sa;
 pub mod ucm;

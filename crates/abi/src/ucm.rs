@@ -3,15 +3,8 @@
 //! `<rdma/ib_user_cm.h>` is generated from this file. Members such as `response`, `data` and
 //! `info` hold addresses in the caller's memory.
 
+use super::linux::{__be32, __be64, __u8, __u16, __u32, __u64};
 use super::sa::ib_user_path_rec;
-
-// The kernel's names, so that the generated header has the very same C types.
-pub type __u8 = u8;
-pub type __u16 = u16;
-pub type __u32 = u32;
-pub type __u64 = u64;
-pub type __be32 = u32;
-pub type __be64 = u64;
 
 pub const IB_USER_CM_ABI_VERSION: u32 = 5;
 

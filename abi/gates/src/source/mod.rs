@@ -3,9 +3,9 @@
 mod circles;
 mod mentions;
 mod modules;
-mod packages;
 
 use crate::model::Differences;
+use crate::packages;
 use anyhow::Result;
 use modules::Crate;
 use std::collections::{BTreeMap, BTreeSet};

@@ -8,10 +8,13 @@ use std::process::Command;
 
 /// Paths are relative to the workspace.
 pub struct Package {
+    pub name: String,
     pub directory: String,
     /// The directories of the packages that it needs, other than for its tests.
     pub dependencies: Vec<String>,
     pub crate_roots: Vec<String>,
+    pub features: Vec<String>,
+    pub has_build_script: bool,
 }
 
 pub fn read(root: &Path) -> Result<Vec<Package>> {
@@ -28,6 +31,9 @@ pub fn read(root: &Path) -> Result<Vec<Package>> {
         let needed = package["dependencies"].as_array()?.iter().filter(|it| it["kind"] != "dev");
         let targets = package["targets"].as_array()?.iter();
         Some(Package {
+            name: package["name"].as_str()?.into(),
+            features: package["features"].as_object()?.keys().cloned().collect(),
+            has_build_script: targets.clone().any(|it| it["kind"][0] == "custom-build"),
             directory: manifest.strip_suffix("/Cargo.toml").unwrap_or(".").into(),
             dependencies: needed.filter_map(|it| relative(&it["path"])).collect(),
             crate_roots: targets.map(|it| relative(&it["src_path"])).collect::<Option<_>>()?,
