@@ -5,7 +5,7 @@ export PREFIX LIBDIR DESTDIR
 
 ARCHIVE = $(CARGO_TARGET_DIR)/release/static/librdmacm.a
 
-.PHONY: all install uninstall deb bench demo test test-all lint
+.PHONY: all install uninstall deb bench demo test test-all miri lint
 
 all $(ARCHIVE):
 	cargo build --release
@@ -33,13 +33,20 @@ bench:
 	scripts/install-deps.sh bench
 	cargo run --quiet -p compat-tests --bin bench -- $(ARGS)
 
+# Tests always unwind. With one set of options, they and the programs that they run share every crate.
+TEST = cargo test --workspace --all-features --config 'profile.dev.panic="unwind"'
+
 test: export COMPAT_QUICK = 1
 test test-all:
 	scripts/install-deps.sh test
 	cargo build --release
-	cargo test --workspace --exclude compat-tests -- --include-ignored
-	cargo test -p compat-tests
-	cargo run --quiet -p compat-tests --bin bench -- --list >/dev/null
+	$(TEST) --exclude compat-tests -- --include-ignored
+	$(if $(COMPAT_QUICK),,scripts/break-locks.sh)
+	$(TEST) --test compat
+	$(CARGO_TARGET_DIR)/debug/bench --list >/dev/null
+
+miri:
+	cargo +nightly miri test -p rdmacm-os --test containers
 
 lint:
 	scripts/install-deps.sh lint

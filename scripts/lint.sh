@@ -6,7 +6,8 @@ cd "$(dirname "$0")/.."
 files() { git ls-files -z --cached --others --exclude-standard -- "$@"; }
 
 cargo fmt --all --check
-cargo clippy --workspace --all-targets -- -D warnings
+cargo clippy --workspace --all-targets --all-features -- -D warnings
+RUSTDOCFLAGS='-D warnings' cargo doc -p rdmacm --all-features --no-deps
 cargo fmt --manifest-path fuzz/Cargo.toml --check
 cargo clippy --manifest-path fuzz/Cargo.toml --locked -- -D warnings
 
