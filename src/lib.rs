@@ -5,7 +5,9 @@
 #[allow(unsafe_code)]
 mod ffi;
 
-mod rsocket;
+mod select;
+
+mod descriptors;
 
 mod cm;
 

@@ -1,20 +1,27 @@
 //! What runs when the process exits.
 
 use std::ffi::{c_int, c_void};
+use std::sync::atomic::{AtomicBool, Ordering};
 
-use crate::rsocket::exit;
-use os::{cancel, thread};
+use os::{cancel, exit};
+use rdmacm::internal::socket;
+
+static IS_DEFERRED: AtomicBool = AtomicBool::new(false);
+
+/// The preload will end the streams itself, once its relays are done.
+pub fn defer() {
+    IS_DEFERRED.store(true, Ordering::Relaxed);
+}
 
 /// Other libraries' destructors may still send, so the streams end after all of them.
 extern "C" fn destructor() {
     extern "C" fn last(_status: c_int, _: *mut c_void) {
-        // A stream may write to an rsocket.
-        thread::flush_streams();
-        // The inner call finds cancellation off, and so keeps it off in the waits.
-        cancel::never(exit::end_streams);
+        // A stdio stream may write to an rsocket.
+        exit::flush_streams();
+        cancel::never(socket::end_streams);
     }
-    if exit::is_due() {
-        thread::after_destructors(last);
+    if socket::is_running() && !IS_DEFERRED.load(Ordering::Relaxed) {
+        exit::after_destructors(last);
     }
 }
 

@@ -3,13 +3,14 @@
 use std::ffi::{c_int, c_ulong};
 use std::time::{Duration, Instant};
 
+use abi::Errno;
 use libc::{epoll_event, fd_set, nfds_t, pollfd, timeval};
+use os::{cancel, fd};
+use rdmacm::internal::socket::{self, Epoll, Target, deadline_after};
 
 use super::{export, status};
-use crate::rsocket::readiness::{self, Set, deadline_after};
-use crate::rsocket::registry;
-use abi::Errno;
-use os::{cancel, fd};
+use crate::descriptors::{self, Object};
+use crate::select::select;
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn rpoll(fds: *mut pollfd, nfds: nfds_t, timeout: c_int) -> c_int {
@@ -22,7 +23,7 @@ unsafe extern "C" fn rpoll(fds: *mut pollfd, nfds: nfds_t, timeout: c_int) -> c_
             // SAFETY: by the API's contract.
             count => unsafe { std::slice::from_raw_parts_mut(fds, count) },
         };
-        readiness::poll(list, deadline_after(timeout)).map(|ready| ready as c_int)
+        socket::poll(list, deadline_after(timeout), descriptors::target).map(|ready| ready as c_int)
     })
 }
 
@@ -47,7 +48,7 @@ unsafe extern "C" fn rselect(
             if set.is_null() {
                 &[][..]
             } else {
-                // SAFETY: by the API's contract, and a word's wrapper is transparent.
+                // SAFETY: by the API's contract, and a cell is laid out as its word.
                 unsafe { std::slice::from_raw_parts(set.cast(), words) }
             }
         });
@@ -61,10 +62,11 @@ unsafe extern "C" fn rselect(
         let length = length.map(|length| length.ok_or(Errno::EINVAL)).transpose()?;
         let deadline = length.and_then(|length| Instant::now().checked_add(length));
 
-        let ready = readiness::select(count as c_int, sets, deadline);
+        let ready = select(count as c_int, sets, deadline);
         if let Some((timeout, deadline)) = timeout.zip(deadline) {
             let left = deadline.saturating_duration_since(Instant::now());
-            (timeout.tv_sec, timeout.tv_usec) = (left.as_secs() as _, left.subsec_micros() as _);
+            timeout.tv_sec = left.as_secs() as _;
+            timeout.tv_usec = left.subsec_micros() as _;
         }
         ready.map(|ready| ready as c_int)
     })
@@ -72,7 +74,13 @@ unsafe extern "C" fn rselect(
 
 #[unsafe(no_mangle)]
 extern "C" fn repoll_create(flags: c_int) -> c_int {
-    export(-1, || Set::open(flags))
+    export(-1, || {
+        if flags & !libc::EPOLL_CLOEXEC != 0 {
+            return Err(Errno::EINVAL);
+        }
+        let (epoll, fd) = Epoll::open()?;
+        descriptors::insert(fd, Object::Epoll(epoll), flags != 0).map(|()| fd)
+    })
 }
 
 #[unsafe(no_mangle)]
@@ -90,7 +98,12 @@ unsafe extern "C" fn repoll_ctl(
                 .map(|event| (event.events, event.u64))
                 .ok_or(Errno::EFAULT)?,
         };
-        Set::control(&registry::set(epfd)?, op, fd, interest, data)
+        let epoll = descriptors::epoll(epfd)?;
+        match descriptors::target(fd) {
+            Target::Socket(socket) => epoll.control(op, &socket, interest, data),
+            Target::Kernel => epoll.control_kernel(op, fd, interest, data),
+            Target::Invalid => Err(Errno::EBADF),
+        }
     })
 }
 
@@ -111,7 +124,7 @@ unsafe extern "C" fn repoll_wait(
             // SAFETY: by the API's contract.
             Ok(room) => unsafe { std::slice::from_raw_parts_mut(events, room) },
         };
-        cancel::owning(registry::set(epfd)?, |set| set.wait(events, timeout))
+        cancel::owning(descriptors::epoll(epfd)?, |epoll| epoll.wait(events, timeout))
             .map(|filled| filled as c_int)
     })
 }

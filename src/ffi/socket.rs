@@ -2,22 +2,21 @@
 
 use std::ffi::{c_int, c_void};
 
-use libc::{sockaddr, socklen_t};
-
-use super::{bytes, export, status};
-use crate::rsocket::exit;
-use crate::rsocket::registry::{self, Entry};
-use crate::rsocket::socket::Socket;
 use abi::rsocket::SOL_RDMA;
 use abi::{Errno, Result};
+use libc::{sockaddr, socklen_t};
 use os::cancel;
 use proto::address::Address;
-use proto::handover::END_STREAMS;
+use proto::handover::{END_STREAMS, LEAVE_PORT, UNREAD};
+use rdmacm::internal::socket::{Blocking, Socket, end_streams};
+
+use super::{bytes, exit, export, status};
+use crate::descriptors::{self, Object};
 
 /// An export that acts on an rsocket and fails with -1.
 #[inline]
 pub(super) fn on_socket<T: From<i8>>(fd: c_int, body: impl FnOnce(&Socket) -> Result<T>) -> T {
-    export(T::from(-1), || cancel::owning(registry::socket(fd)?, |socket| body(socket)))
+    export(T::from(-1), || cancel::owning(descriptors::socket(fd)?, |socket| body(socket)))
 }
 
 /// # Safety
@@ -64,16 +63,26 @@ impl Room<'_> {
     }
 
     /// Writes as much as fits, and the length of the whole.
-    pub fn put(self, address: Option<Address>) {
+    pub fn put(mut self, address: Option<Address>) {
         let address = address.as_ref().map_or(&[][..], Address::bytes);
-        self.bytes.iter_mut().zip(address).for_each(|(to, from)| *to = *from);
+        self.fill(address);
         *self.length = address.len() as socklen_t;
+    }
+
+    /// Returns how many of `bytes` fitted.
+    fn fill(&mut self, bytes: &[u8]) -> usize {
+        for (to, from) in self.bytes.iter_mut().zip(bytes) {
+            *to = *from;
+        }
+        self.bytes.len().min(bytes.len())
     }
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn rsocket(domain: c_int, kind: c_int, protocol: c_int) -> c_int {
-    export(-1, || Socket::open(domain, kind, protocol))
+    let close_on_exec = kind & libc::SOCK_CLOEXEC != 0;
+    let publish = |fd, socket| descriptors::insert(fd, Object::Socket(socket), close_on_exec);
+    export(-1, || Socket::open_with_descriptor(domain, kind, protocol, publish))
 }
 
 #[unsafe(no_mangle)]
@@ -94,8 +103,11 @@ unsafe extern "C" fn raccept(socket: c_int, addr: *mut sockaddr, addrlen: *mut s
     on_socket(socket, |socket| {
         // SAFETY: by the API's contract.
         let room = unsafe { Room::optional(addr.cast(), addrlen) }?;
-        let (fd, peer) = socket.accept()?;
-        room.into_iter().for_each(|room| room.put(Some(peer)));
+        let publish = |fd, socket| descriptors::insert(fd, Object::Socket(socket), false);
+        let (fd, peer) = socket.accept_with_descriptor(publish)?;
+        if let Some(room) = room {
+            room.put(Some(peer));
+        }
         Ok(fd)
     })
 }
@@ -104,7 +116,8 @@ unsafe extern "C" fn raccept(socket: c_int, addr: *mut sockaddr, addrlen: *mut s
 unsafe extern "C" fn rconnect(socket: c_int, addr: *const sockaddr, addrlen: socklen_t) -> c_int {
     on_socket(socket, |socket| {
         // SAFETY: by the API's contract.
-        socket.connect(&unsafe { read_sized_address(addr, addrlen) }?).map(|()| 0)
+        let address = unsafe { read_sized_address(addr, addrlen) }?;
+        socket.connect(&address, Blocking::AsConfigured).map(|()| 0)
     })
 }
 
@@ -116,14 +129,14 @@ extern "C" fn rshutdown(socket: c_int, how: c_int) -> c_int {
 /// Closes any other descriptor too, as `close` does.
 #[unsafe(no_mangle)]
 extern "C" fn rclose(socket: c_int) -> c_int {
-    let Some(entry) = registry::remove(socket) else {
+    let Some(object) = descriptors::remove(socket) else {
         // SAFETY: the descriptor is the program's to close.
         return unsafe { libc::close(socket) };
     };
     status(|| {
-        cancel::owning(entry, |entry| match entry {
-            Entry::Socket(socket) => socket.close(),
-            Entry::Set(set) => set.close(),
+        cancel::owning(object, |object| match object {
+            Object::Socket(socket) => socket.close(),
+            Object::Epoll(epoll) => epoll.close(),
         });
         Ok(())
     })
@@ -136,7 +149,7 @@ unsafe extern "C" fn rgetsockname(
     addrlen: *mut socklen_t,
 ) -> c_int {
     on_socket(socket, |socket| {
-        let name = socket.lock().local_name()?;
+        let name = socket.local_address()?;
         // SAFETY: by the API's contract.
         unsafe { Room::new(addr.cast(), addrlen) }?.put(Some(name));
         Ok(0)
@@ -150,7 +163,7 @@ unsafe extern "C" fn rgetpeername(
     addrlen: *mut socklen_t,
 ) -> c_int {
     on_socket(socket, |socket| {
-        let name = socket.lock().peer_name()?;
+        let name = socket.peer_address()?;
         // SAFETY: by the API's contract.
         unsafe { Room::new(addr.cast(), addrlen) }?.put(Some(name));
         Ok(0)
@@ -174,14 +187,17 @@ unsafe extern "C" fn rsetsockopt(
         return status(|| {
             let is_now = value()?.iter().any(|&byte| byte != 0);
             if is_now {
-                cancel::with_cancel_disabled(exit::end_streams)
+                cancel::never(end_streams)
             } else {
                 exit::defer()
             }
             Ok(())
         });
     }
-    on_socket(socket, |socket| socket.set_option(level, optname, value()?).map(|()| 0))
+    on_socket(socket, |socket| match (level, optname, value()?) {
+        (SOL_RDMA, LEAVE_PORT, _) => socket.leave_port().map(|()| 0),
+        (_, _, value) => socket.set_option(level, optname, value).map(|()| 0),
+    })
 }
 
 #[unsafe(no_mangle)]
@@ -194,8 +210,12 @@ unsafe extern "C" fn rgetsockopt(
 ) -> c_int {
     on_socket(socket, |socket| {
         // SAFETY: by the API's contract.
-        let room = unsafe { Room::new(optval, optlen) }?;
-        *room.length = socket.option(level, optname, room.bytes)? as socklen_t;
+        let mut room = unsafe { Room::new(optval, optlen) }?;
+        let length = match (level, optname) {
+            (SOL_RDMA, UNREAD) => room.fill(&(socket.unread() as u32).to_ne_bytes()),
+            _ => socket.option(level, optname, room.bytes)?,
+        };
+        *room.length = length as socklen_t;
         Ok(0)
     })
 }
@@ -205,31 +225,28 @@ unsafe extern "C" fn rgetsockopt(
 unsafe extern "C" fn rfcntl(socket: c_int, cmd: c_int, argument: usize) -> c_int {
     let has = |flag: c_int| argument as c_int & flag != 0;
     let flag = |is_set: bool, flag: c_int| if is_set { flag } else { 0 };
-    match (registry::find(socket), cmd) {
-        (
-            Some(Entry::Socket(socket)),
-            libc::F_GETFL | libc::F_SETFL | libc::F_GETFD | libc::F_SETFD,
-        ) => export(-1, || {
-            let mut locked = socket.lock();
-            match cmd {
-                libc::F_GETFL => {
-                    return Ok(libc::O_RDWR | flag(locked.nonblocking, libc::O_NONBLOCK));
-                }
-                libc::F_GETFD => return Ok(flag(locked.close_on_exec, libc::FD_CLOEXEC)),
-                libc::F_SETFL if has(libc::O_ASYNC) => return Err(Errno::EOPNOTSUPP),
-                libc::F_SETFL => locked.nonblocking = has(libc::O_NONBLOCK),
-                _ => locked.close_on_exec = has(libc::FD_CLOEXEC),
+    match (descriptors::find(socket), cmd) {
+        (Some(Object::Socket(socket)), libc::F_GETFL) => {
+            export(-1, || Ok(libc::O_RDWR | flag(socket.is_nonblocking(), libc::O_NONBLOCK)))
+        }
+        (Some(Object::Socket(socket)), libc::F_SETFL) => status(|| {
+            if has(libc::O_ASYNC) {
+                return Err(Errno::EOPNOTSUPP);
             }
-            Ok(0)
+            socket.set_nonblocking(has(libc::O_NONBLOCK));
+            Ok(())
         }),
-        (Some(Entry::Set(set)), libc::F_GETFD) => flag(set.close_on_exec(None), libc::FD_CLOEXEC),
-        (Some(Entry::Set(set)), libc::F_SETFD) => {
-            set.close_on_exec(Some(has(libc::FD_CLOEXEC)));
-            0
+        (Some(_), libc::F_GETFD) => {
+            export(-1, || Ok(flag(descriptors::close_on_exec(socket, None)?, libc::FD_CLOEXEC)))
+        }
+        (Some(_), libc::F_SETFD) => {
+            status(|| descriptors::close_on_exec(socket, Some(has(libc::FD_CLOEXEC))).map(drop))
         }
         // A duplicate would be only the kernel's part of it.
         (Some(_), libc::F_DUPFD | libc::F_DUPFD_CLOEXEC) => status(|| Err(Errno::EOPNOTSUPP)),
-        (None, _) if let Err(error) = registry::refuse_inherited(socket) => status(|| Err(error)),
+        (None, _) if let Err(error) = descriptors::refuse_inherited(socket) => {
+            status(|| Err(error))
+        }
         // SAFETY: the contract is fcntl's.
         _ => unsafe { libc::fcntl(socket, cmd, argument) },
     }

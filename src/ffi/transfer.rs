@@ -2,16 +2,17 @@
 
 use std::ffi::{c_int, c_void};
 
+use abi::{Errno, Result};
 use libc::{iovec, msghdr, off_t, sockaddr, socklen_t, ssize_t};
+use os::buffers::{Cursor, ReceiveBuffers, SendBuffers};
+use os::{cancel, signal};
+use proto::address::Address;
+use rdmacm::internal::socket::{Socket, Target};
+use verbs::ProgramMemory;
 
 use super::export;
 use super::socket::{Room, on_socket, read_sized_address};
-use crate::rsocket::registry;
-use crate::rsocket::socket::Socket;
-use crate::verbs::ProgramMemory;
-use abi::{Errno, Result};
-use os::buffers::{Cursor, ReceiveBuffers, SendBuffers};
-use os::cancel;
+use crate::descriptors;
 
 const MAX_VECTORS: usize = libc::UIO_MAXIOV as usize;
 
@@ -45,15 +46,28 @@ fn on_file(
     body: impl FnOnce(&Socket) -> Result<usize>,
     otherwise: impl FnOnce() -> ssize_t,
 ) -> ssize_t {
-    match registry::find_socket(fd) {
-        Some(socket) => {
+    match descriptors::target(fd) {
+        Target::Socket(socket) => {
             export(-1, || cancel::owning(socket, |socket| body(socket)).map(usize::cast_signed))
         }
-        None => match registry::refuse_inherited(fd) {
-            Ok(()) => otherwise(),
-            Err(error) => export(-1, || Err(error)),
-        },
+        Target::Kernel => otherwise(),
+        Target::Invalid => export(-1, || Err(Errno::EBADF)),
     }
+}
+
+/// Raises SIGPIPE where TCP would.
+#[inline]
+fn send(
+    socket: &Socket,
+    mut data: SendBuffers<'_>,
+    flags: c_int,
+    to: Option<&Address>,
+) -> Result<usize> {
+    let sent = socket.send(&mut data, flags, to);
+    if sent == Err(Errno::EPIPE) && socket.is_stream() && flags & libc::MSG_NOSIGNAL == 0 {
+        signal::raise_sigpipe();
+    }
+    sent
 }
 
 /// Unlike a receive, a read of nothing takes no datagram and reports no error.
@@ -63,16 +77,16 @@ fn read(socket: &Socket, mut room: ReceiveBuffers<'_>) -> Result<usize> {
 
 /// # Safety
 /// `to` is null or has `length` bytes.
-unsafe fn send(
+unsafe fn send_to(
     socket: &Socket,
-    mut data: SendBuffers<'_>,
+    data: SendBuffers<'_>,
     flags: c_int,
     to: *const sockaddr,
     length: socklen_t,
 ) -> Result<ssize_t> {
     // SAFETY: by the caller.
     let to = (!to.is_null()).then(|| unsafe { read_sized_address(to, length) }).transpose()?;
-    socket.send(&mut data, flags, to.as_ref()).map(usize::cast_signed)
+    send(socket, data, flags, to.as_ref()).map(usize::cast_signed)
 }
 
 #[unsafe(no_mangle)]
@@ -99,7 +113,9 @@ unsafe extern "C" fn rrecvfrom(
         let (mut room, name) =
             unsafe { (Cursor::new(&vector)?, Room::optional(src_addr.cast(), addrlen)?) };
         let received = socket.receive(&mut room, flags)?;
-        name.into_iter().for_each(|name| name.put(received.from));
+        if let Some(name) = name {
+            name.put(received.from);
+        }
         Ok(received.count.cast_signed())
     })
 }
@@ -113,7 +129,9 @@ unsafe extern "C" fn rrecvmsg(socket: c_int, msg: *mut msghdr, flags: c_int) -> 
             let mut room = cursor(msg.msg_iov, msg.msg_iovlen as _, Errno::EMSGSIZE)?;
             let name = Room::optional(msg.msg_name, &mut msg.msg_namelen)?;
             let received = socket.receive(&mut room, flags)?;
-            name.into_iter().for_each(|name| name.put(received.from));
+            if let Some(name) = name {
+                name.put(received.from);
+            }
             msg.msg_controllen = 0;
             msg.msg_flags = if received.truncated { libc::MSG_TRUNC } else { 0 };
             Ok(received.count.cast_signed())
@@ -144,7 +162,7 @@ unsafe extern "C" fn rsend(socket: c_int, buf: *const c_void, len: usize, flags:
     let vector = one(buf, len);
     on_socket(socket, |socket| {
         // SAFETY: by the API's contract.
-        socket.send(&mut unsafe { Cursor::new(&vector) }?, flags, None).map(usize::cast_signed)
+        send(socket, unsafe { Cursor::new(&vector) }?, flags, None).map(usize::cast_signed)
     })
 }
 
@@ -160,7 +178,7 @@ unsafe extern "C" fn rsendto(
     let vector = one(buf, len);
     // SAFETY: by the API's contract.
     on_socket(socket, |socket| unsafe {
-        send(socket, Cursor::new(&vector)?, flags, dest_addr, addrlen)
+        send_to(socket, Cursor::new(&vector)?, flags, dest_addr, addrlen)
     })
 }
 
@@ -174,7 +192,7 @@ unsafe extern "C" fn rsendmsg(socket: c_int, msg: *const msghdr, flags: c_int) -
         }
         let to =
             if msg.msg_namelen == 0 { std::ptr::null() } else { msg.msg_name.cast_const().cast() };
-        send(
+        send_to(
             socket,
             cursor(msg.msg_iov, msg.msg_iovlen as _, Errno::EMSGSIZE)?,
             flags,
@@ -191,7 +209,7 @@ unsafe extern "C" fn rwrite(socket: c_int, buf: *const c_void, count: usize) -> 
     unsafe {
         on_file(
             socket,
-            |it| it.send(&mut Cursor::new(&vector)?, 0, None),
+            |it| send(it, Cursor::new(&vector)?, 0, None),
             || libc::write(socket, buf, count),
         )
     }
@@ -201,8 +219,7 @@ unsafe extern "C" fn rwrite(socket: c_int, buf: *const c_void, count: usize) -> 
 unsafe extern "C" fn rwritev(socket: c_int, iov: *const iovec, iovcnt: c_int) -> ssize_t {
     // SAFETY: by the API's contract, which is writev's.
     unsafe {
-        let ours =
-            |it: &Socket| it.send(&mut cursor(iov, iovcnt as usize, Errno::EINVAL)?, 0, None);
+        let ours = |it: &Socket| send(it, cursor(iov, iovcnt as usize, Errno::EINVAL)?, 0, None);
         on_file(socket, ours, || libc::writev(socket, iov, iovcnt))
     }
 }

@@ -6,3 +6,4 @@
 pub mod cm;
 pub mod diagnose;
 pub mod resolve;
+pub mod socket;

@@ -1,0 +1,291 @@
+//! The QP and memory of one connection, and turning the protocol's work into verbs.
+
+use std::os::fd::RawFd;
+use std::sync::atomic::{Ordering, fence};
+
+use abi::cma::{RDMA_MAX_INIT_DEPTH, RDMA_MAX_RESP_RES};
+use abi::verbs::*;
+use abi::{Errno, Result};
+use os::buffers::{ReceiveBuffers, SendBuffers};
+use proto::stream::wire::{Extent, Hello, IOMAP_SIZE, Iomap, OFFER_SIZE, OFFER_SLOTS};
+use proto::stream::{Machine, Payload, Receipt, Span, Work};
+use verbs::{
+    Batch, Completion, CompletionQueue, Destination, Outcome, Pd, QpKind, Region, Request,
+};
+use zerocopy::{FromZeros, IntoBytes};
+
+use super::queues::{IdQp, create_region, max_queue_depth};
+use crate::internal::cm::Offer;
+use crate::internal::diagnose;
+use crate::internal::socket::options::Sizes;
+use crate::internal::socket::reactor::{Handle, SharedId};
+
+/// Small sends are merged, so a deeper send queue would only cost memory.
+const SEND_QUEUE: u32 = 63;
+/// Receives beyond the credits, for the messages that need none.
+const SPARE_RECEIVES: u32 = 32;
+
+/// Each unfinished work has scratch memory: room for a table entry, then for a message.
+const SCRATCH_SIZE: usize = 32;
+const WORD: usize = size_of::<u32>();
+/// In a completion's id, beside the receive's slot. Otherwise the id is a receipt.
+const RECEIVE: u64 = 1 << 63;
+
+/// The QP is dropped first, so that the adapter is done with the memory.
+pub struct Link {
+    qp: IdQp,
+    cq: CompletionQueue,
+    /// The send ring, the scratch memory, and on iWARP a slot for each receive.
+    outbound: Region,
+    /// The receive ring, our table, and a byte for probes to read into: all that the peer can reach.
+    inbound: Region,
+    /// The connection's own, so that no other peer can reach its memory by guessing a key.
+    pd: Pd,
+    hello: Hello,
+    send_ring: u32,
+    work_limit: u32,
+    is_iwarp: bool,
+    is_software: bool,
+    scratch_at: usize,
+    slots_at: usize,
+    next_scratch: usize,
+}
+
+pub enum Completed {
+    Work(Receipt),
+    /// The slot is to be posted again.
+    Message {
+        word: u32,
+        slot: u64,
+    },
+    /// A receive that holds no message of this protocol.
+    Foreign,
+    /// With one of `IBV_WC_*`.
+    Failed {
+        status: u32,
+        is_receive: bool,
+    },
+}
+
+impl Link {
+    /// It makes several control verbs, as does dropping it.
+    pub fn new(id: &SharedId, sizes: Sizes) -> diagnose::Result<Self> {
+        let device = id.device().ok_or(Errno::ENODEV)?;
+        let is_iwarp = device.transport() == IBV_TRANSPORT_IWARP;
+        let deepest = max_queue_depth(&device);
+        let sends = sizes.send_queue.unwrap_or(SEND_QUEUE).min(deepest);
+        let receives = (sizes.receive_queue + SPARE_RECEIVES).min(deepest);
+        let credits = sizes.receive_queue.min(receives - SPARE_RECEIVES.min(receives / 2));
+        let work_limit = if is_iwarp { sends / 2 } else { sends };
+
+        let scratch_at = (sizes.send_bytes as usize).next_multiple_of(SCRATCH_SIZE);
+        let slots_at = scratch_at + work_limit as usize * SCRATCH_SIZE;
+        let slots_size = if is_iwarp { receives as usize * WORD } else { 0 };
+        let table_at = (sizes.receive_bytes as usize).next_multiple_of(OFFER_SIZE);
+        let table_size =
+            OFFER_SLOTS as usize * OFFER_SIZE + usize::from(sizes.iomap_slots) * IOMAP_SIZE;
+
+        let remote_access =
+            IBV_ACCESS_REMOTE_WRITE | if is_iwarp { IBV_ACCESS_REMOTE_READ } else { 0 };
+        let cap = ibv_qp_cap {
+            max_send_wr: sends,
+            max_recv_wr: receives,
+            max_inline_data: sizes.inline,
+            ..FromZeros::new_zeroed()
+        };
+
+        let pd = Pd::new(device.context())?;
+        let inbound = create_region(id, &pd, table_at + table_size + 1, remote_access)?;
+        let outbound = create_region(id, &pd, slots_at + slots_size, 0)?;
+        let cq = CompletionQueue::new(device.context(), sends + receives)?;
+        let link = Self {
+            qp: IdQp::new(id, &pd, &cq, QpKind::Reliable, cap)?,
+            hello: Hello {
+                big_endian: cfg!(target_endian = "big"),
+                credits: credits as u16,
+                iomap_slots: sizes.iomap_slots,
+                answers_reads: is_iwarp,
+                table: inbound.remote(table_at, OFFER_SLOTS),
+                first_offer: inbound.remote(0, sizes.receive_bytes),
+            },
+            cq,
+            outbound,
+            inbound,
+            pd,
+            send_ring: sizes.send_bytes,
+            work_limit,
+            is_iwarp,
+            is_software: device.is_software(),
+            scratch_at,
+            slots_at,
+            next_scratch: 0,
+        };
+        link.post_receives(0..receives.into())?;
+        Ok(link)
+    }
+
+    pub fn hello(&self) -> &Hello {
+        &self.hello
+    }
+
+    pub fn pd(&self) -> &Pd {
+        &self.pd
+    }
+
+    /// iWARP has no immediate data, so there a message is a send of its own.
+    #[inline]
+    pub fn is_iwarp(&self) -> bool {
+        self.is_iwarp
+    }
+
+    #[inline]
+    pub fn is_software(&self) -> bool {
+        self.is_software
+    }
+
+    /// The protocol's state for a new connection with `peer` over this link.
+    pub fn machine(&self, peer: Hello) -> Machine {
+        Machine::new(self.hello, peer, self.send_ring, self.work_limit)
+    }
+
+    pub fn offer<'a>(&self, is_client: bool, private_data: &'a [u8]) -> Offer<'a> {
+        // On iWARP either end probes with a read, and some devices open a connection with one.
+        // A server takes what it is asked for.
+        let (initiator_depth, responder_resources) = if is_client {
+            (self.is_iwarp.into(), self.is_iwarp.into())
+        } else {
+            (RDMA_MAX_INIT_DEPTH, RDMA_MAX_RESP_RES)
+        };
+        Offer {
+            private_data,
+            initiator_depth,
+            responder_resources,
+            flow_control: 1,
+            retry_count: 7,
+            rnr_retry_count: 7,
+            ..Offer::default()
+        }
+    }
+
+    /// The completion channel.
+    pub fn channel(&self) -> RawFd {
+        self.cq.fd()
+    }
+
+    /// Has the reactor tell `owner` of the next completion.
+    pub fn watch(&mut self, owner: Handle) -> Result<()> {
+        owner.watch(self.channel(), 0)?;
+        self.arm()
+    }
+
+    pub fn arm(&mut self) -> Result<()> {
+        self.cq.arm()
+    }
+
+    pub fn take_event(&mut self) -> Result<()> {
+        self.cq.take_event()
+    }
+
+    #[inline]
+    pub fn poll(&self, batch: &mut Batch) -> Result<()> {
+        self.cq.poll(batch)
+    }
+
+    #[inline]
+    pub fn polls_to_empty(&self) -> usize {
+        self.cq.polls_to_empty()
+    }
+
+    /// Fills a part of the send ring, and returns how much of it.
+    #[inline]
+    pub fn copy_in(&self, span: Span, data: &mut SendBuffers<'_>) -> usize {
+        self.outbound.copy_in(span.offset, span.length, data)
+    }
+
+    /// Copies from a part of the receive ring, and returns how much of it.
+    #[inline]
+    pub fn copy_out(&self, span: Span, room: &mut ReceiveBuffers<'_>) -> usize {
+        self.inbound.copy_out(span.offset, span.length, room)
+    }
+
+    fn slot_at(&self, slot: u64) -> usize {
+        self.slots_at + slot as usize * WORD
+    }
+
+    pub fn post_receives(&self, slots: impl Iterator<Item = u64>) -> Result<()> {
+        let buffer = |slot| self.is_iwarp.then(|| self.outbound.local(self.slot_at(slot), WORD));
+        self.qp.post_receives(slots.map(|slot| (RECEIVE | slot, buffer(slot))))
+    }
+
+    /// `swaps` says that the peer reads memory in the other byte order.
+    pub fn post(&mut self, work: Work, swaps: bool) -> Result<()> {
+        let scratch = self.scratch_at + self.next_scratch * SCRATCH_SIZE;
+        let next = self.next_scratch + 1;
+        self.next_scratch = if next < self.work_limit as usize { next } else { 0 };
+        let staged = |at: usize, bytes: &[u8]| {
+            self.outbound.write(at, bytes);
+            Some(self.outbound.local(at, bytes.len()))
+        };
+        let data = match &work.payload {
+            Payload::None => None,
+            Payload::Read => Some(self.inbound.local(self.inbound.length() - 1, 1)),
+            Payload::Ring(span) => Some(self.outbound.local(span.offset, span.length)),
+            Payload::Offer(offer) => staged(scratch, offer.as_bytes()),
+            Payload::Iomap(map) => staged(scratch, map.as_bytes()),
+        };
+
+        let id = work.receipt.map(|it| u64::from(it.works) << 32 | u64::from(it.ring_bytes));
+        if work.payload == Payload::Read {
+            return self.qp.post(id, [Request { data, to: Destination::Read(work.target) }]);
+        }
+        let write = |immediate| Request { data, to: Destination::Memory(work.target, immediate) };
+        let word = work.message.map(|it| it.encode());
+        let Some(word) = word.filter(|_| self.is_iwarp) else {
+            return self.qp.post(id, [write(word)]);
+        };
+        let word = if swaps { word.swap_bytes() } else { word };
+        let message =
+            Request { data: staged(scratch + IOMAP_SIZE, word.as_bytes()), to: Destination::Queue };
+        match data {
+            Some(_) => self.qp.post(id, [write(None), message]),
+            None => self.qp.post(id, [message]),
+        }
+    }
+
+    #[inline]
+    pub fn interpret(&self, Completion { id, outcome }: Completion) -> Completed {
+        let (is_receive, slot) = (id & RECEIVE != 0, id & !RECEIVE);
+        match outcome {
+            Outcome::Failed(status) => Completed::Failed { status, is_receive },
+            _ if !is_receive => {
+                Completed::Work(Receipt { works: (id >> 32) as u32, ring_bytes: id as u32 })
+            }
+            Outcome::Received { immediate: Some(word), .. } => Completed::Message { word, slot },
+            Outcome::Received { length, .. } if self.is_iwarp && length as usize == WORD => {
+                Completed::Message { word: self.outbound.load(self.slot_at(slot)), slot }
+            }
+            _ => Completed::Foreign,
+        }
+    }
+
+    fn table_at(&self) -> usize {
+        (self.hello.table.address - self.hello.first_offer.address) as usize
+    }
+
+    /// Copies an offer out of our table and clears its slot. An empty slot gives no length.
+    pub fn take_offer(&self, slot: usize) -> Extent {
+        let at = self.table_at() + slot * OFFER_SIZE;
+        // The peer may be writing it now, ahead of its message. The length lands last.
+        if self.inbound.load::<Extent>(at).length == 0 {
+            return Extent::default();
+        }
+        fence(Ordering::Acquire);
+        let offer = self.inbound.load(at);
+        self.inbound.write(at, Extent::default().as_bytes());
+        offer
+    }
+
+    pub fn peer_iomap(&self, slot: usize) -> Iomap {
+        self.inbound.load(self.table_at() + OFFER_SLOTS as usize * OFFER_SIZE + slot * IOMAP_SIZE)
+    }
+}

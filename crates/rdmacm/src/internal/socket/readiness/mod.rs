@@ -1,0 +1,14 @@
+//! Readiness is pushed: a socket tells those who watch it when its poll events change.
+
+mod deadline;
+mod epoll_set;
+mod events;
+mod members;
+mod waker;
+mod watchers;
+
+pub use deadline::{Spin, deadline_after, has_passed};
+pub use epoll_set::{CallerPolled, EpollSet, MAX_CALLER_POLLED};
+pub use events::Events;
+pub use waker::{Sleeper, WakerPool};
+pub use watchers::{WaitQueues, WaiterId, Wake, Watchers};

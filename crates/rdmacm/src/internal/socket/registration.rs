@@ -1,0 +1,78 @@
+//! A task's wait for a socket. It is what a thread does in `poll`, with the sleep left to the task.
+
+use std::os::fd::RawFd;
+use std::task::Waker;
+
+use abi::Result;
+use os::heap::Shared;
+
+use super::readiness::{Events, Wake};
+use super::sock::polling::{self, Waiter};
+use super::sock::{Sock, close};
+
+/// An error or a hang-up ends every wait but that for delivery.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Interest {
+    /// To receive or to accept.
+    Read,
+    /// To send, or for the outcome of a connect.
+    Write,
+    Error,
+    /// After a close, until nothing is left to send.
+    Delivery,
+}
+
+/// Dropping it ends the wait.
+pub struct Registration {
+    sock: Shared<Sock>,
+    waiter: Option<Waiter>,
+}
+
+impl Registration {
+    pub(super) fn new(
+        sock: &Shared<Sock>,
+        interest: Interest,
+        waker: &Waker,
+    ) -> Result<Option<Self>> {
+        let wake = Wake::Task(waker.clone());
+        let waiter = match interest {
+            Interest::Read => Waiter::begin_unless_ready(sock.lock(), wake, Events::IN)?,
+            Interest::Write => Waiter::begin_unless_ready(sock.lock(), wake, Events::OUT)?,
+            Interest::Error => Waiter::begin_unless_ready(sock.lock(), wake, Events::empty())?,
+            Interest::Delivery => {
+                let mut locked = sock.lock();
+                polling::prepare_to_wait(&mut locked);
+                // A closed socket's channel can go at any time, so the reactor's tick must do.
+                let begin = |locked| Waiter::begin_without_channel(locked, wake, Events::OUT);
+                (!close::is_delivered(&mut locked)).then(|| begin(&mut locked)).transpose()?
+            }
+        };
+        Ok(waiter.map(|waiter| Self { sock: sock.clone(), waiter: Some(waiter) }))
+    }
+
+    /// The completion channel, while the reactor does not listen to it. The task must then wake
+    /// when it is readable. It is the same descriptor, and open, until the socket is closed.
+    pub fn channel(&self) -> Option<RawFd> {
+        self.waiter.as_ref()?.channel()
+    }
+
+    /// If the channel was readable, this reads its one event and takes in the completions.
+    pub fn end(mut self, channel_was_readable: bool) {
+        self.stop(channel_was_readable);
+    }
+
+    fn stop(&mut self, channel_was_readable: bool) {
+        // In a forked child the lock may be held for ever.
+        if let Some(waiter) = self.waiter.take()
+            && !self.sock.runtime().is_inherited()
+        {
+            waiter.end(self.sock.lock(), channel_was_readable);
+        }
+    }
+}
+
+impl Drop for Registration {
+    fn drop(&mut self) {
+        self.stop(false);
+    }
+}

@@ -1,0 +1,19 @@
+//! A stream's connection, and the client's attempt to make one.
+
+mod attempt;
+mod connection;
+mod host;
+mod iomaps;
+mod keep_alive;
+mod poll_mode;
+mod reason;
+mod status;
+mod transfer;
+mod transport;
+
+pub use attempt::Attempt;
+pub use connection::{Connection, Streams};
+pub use iomaps::Mapping;
+pub use poll_mode::PollMode;
+pub use reason::Reason;
+pub use transport::Transport;
