@@ -9,6 +9,12 @@ mod select;
 
 mod descriptors;
 
+#[allow(unsafe_code)]
+mod cma;
+
+#[allow(unsafe_code)]
+mod exposed;
+
 mod cm;
 
 mod resolve;

@@ -6,14 +6,15 @@ use std::ptr;
 use zerocopy::{FromBytes, FromZeros, IntoBytes};
 
 use super::{bytes, export, on_id, required};
-use crate::cm::addrinfo::{self, Question};
-use crate::resolve::{AddrInfo, LookupError};
+use crate::cma::synchronous;
 use abi::address::sockaddr_storage;
 use abi::cma::{rdma_addrinfo, rdma_cm_id};
 use abi::sa::{ibv_path_data, ibv_path_record};
 use abi::{Errno, Result};
 use os::{cancel, heap};
 use proto::address::Address;
+use rdmacm::internal::cm::addrinfo::Query;
+use rdmacm::internal::resolve::{AddrInfo, LookupError};
 
 /// # Safety
 /// The entry's address pointers are null or have the lengths that it gives.
@@ -81,18 +82,18 @@ unsafe fn read_hints(hints: &rdma_addrinfo) -> Result<AddrInfo> {
 
 /// # Safety
 /// The arguments are null or valid during the call.
-unsafe fn with_question<R>(
+unsafe fn with_query<R, E: From<Errno>>(
     node: *const c_char,
     service: *const c_char,
     hints: *const rdma_addrinfo,
-    ask: impl FnOnce(Question<'_>) -> Result<R>,
-) -> Result<R> {
+    ask: impl FnOnce(Query<'_>) -> std::result::Result<R, E>,
+) -> std::result::Result<R, E> {
     // SAFETY: by the caller.
     let ([node, service], hints) = unsafe {
         let names = [node, service].map(|name| (!name.is_null()).then(|| CStr::from_ptr(name)));
         (names, hints.as_ref().map(|hints| read_hints(hints)).transpose()?)
     };
-    cancel::owning(hints, |hints| ask(Question { node, service, hints: hints.as_ref() }))
+    cancel::owning(hints, |hints| ask(Query { node, service, hints: hints.as_ref() }))
 }
 
 /// Null for no bytes.
@@ -118,8 +119,10 @@ fn write_list(entries: &[AddrInfo]) -> Result<*mut rdma_addrinfo> {
             [&from.source, &from.destination].map(|it| it.as_ref().map_or(&[][..], Address::bytes));
         let route = from.route.as_bytes();
         to.ai_next = std::mem::replace(&mut list, &raw mut *to);
-        (to.ai_flags, to.ai_family) = (from.flags, from.family);
-        (to.ai_qp_type, to.ai_port_space) = (from.qp_type, from.port_space);
+        to.ai_flags = from.flags;
+        to.ai_family = from.family;
+        to.ai_qp_type = from.qp_type;
+        to.ai_port_space = from.port_space;
         (to.ai_src_addr, to.ai_src_len) = (duplicate(source)?.cast(), source.len() as _);
         (to.ai_dst_addr, to.ai_dst_len) = (duplicate(destination)?.cast(), destination.len() as _);
         (to.ai_route, to.ai_route_len) = (duplicate(route)?, route.len());
@@ -158,8 +161,8 @@ unsafe extern "C" fn rdma_getaddrinfo(
     res: *mut *mut rdma_addrinfo,
 ) -> c_int {
     let mut failure = -1;
-    let look_up = |question: Question<'_>| {
-        addrinfo::get(question).map_err(|error| {
+    let look_up = |query: Query<'_>| {
+        query.run().map_err(|error| {
             if let LookupError::Name(code) = error {
                 failure = code.0;
             }
@@ -168,7 +171,7 @@ unsafe extern "C" fn rdma_getaddrinfo(
     };
     let found = export(false, || {
         // SAFETY: by the API's contract.
-        unsafe { required(res)?.set(write_list(&with_question(node, service, hints, look_up)?)?) };
+        unsafe { required(res)?.set(write_list(&with_query(node, service, hints, look_up)?)?) };
         Ok(true)
     });
     if found { 0 } else { failure }
@@ -189,7 +192,7 @@ unsafe extern "C" fn rdma_resolve_addrinfo(
 ) -> c_int {
     // SAFETY: by the API's contract.
     on_id("rdma_resolve_addrinfo", id, |id| unsafe {
-        with_question(node, service, hints, |question| id.resolve_addrinfo(question))
+        with_query(node, service, hints, |query| synchronous::resolve_addrinfo(id, query))
     })
 }
 
@@ -200,7 +203,8 @@ unsafe extern "C" fn rdma_query_addrinfo(
 ) -> c_int {
     on_id("rdma_query_addrinfo", id, |id| {
         // SAFETY: by the API's contract.
-        unsafe { required(info) }?.set(id.take_addrinfo(|found| write_list(found))?);
+        let info = unsafe { required(info) }?;
+        info.set(id.lock().core_without_channel().take_lookup(|found| write_list(found))?);
         Ok(())
     })
 }

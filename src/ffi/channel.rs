@@ -3,22 +3,25 @@
 use std::ffi::{c_char, c_int};
 use std::ptr;
 
-use super::{export, on_id, required, status};
-use crate::cm::{channel, device, event, mailbox};
-use crate::memory::{Handle, Owned};
 use abi::Errno;
 use abi::cma::*;
 use abi::verbs::ibv_context;
+use rdmacm::internal::cm::{EventName, device, explain};
+
+use super::{export, logged, on_id, required, status};
+use crate::cma::channel::OwnedChannel;
+use crate::cma::{device_lists, event_table, events};
+use crate::exposed::member;
 
 #[unsafe(no_mangle)]
 extern "C" fn rdma_create_event_channel() -> *mut rdma_event_channel {
-    export(ptr::null_mut(), || Ok(channel::open()?.release().as_ptr()))
+    export(ptr::null_mut(), || OwnedChannel::open().map(OwnedChannel::into_raw).map_err(logged))
 }
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn rdma_destroy_event_channel(channel: *mut rdma_event_channel) {
     // SAFETY: the program gives the channel up.
-    let channel = unsafe { Owned::new(channel) };
+    let channel = unsafe { OwnedChannel::from_raw(channel) };
     export((), || channel.map(drop).ok_or(Errno::EINVAL));
 }
 
@@ -30,14 +33,15 @@ unsafe extern "C" fn rdma_get_cm_event(
     // SAFETY: by the API's contract.
     let (channel, event) = unsafe { (required(channel), required(event)) };
     status(|| {
-        event?.set(mailbox::receive(channel?.fd().get())?);
+        let (channel, event) = (channel?, event?);
+        event.set(events::get(member!(channel, fd).get())?);
         Ok(())
     })
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn rdma_ack_cm_event(event: *mut rdma_cm_event) -> c_int {
-    status(|| mailbox::acknowledge(event))
+    status(|| event_table::acknowledge(event))
 }
 
 #[unsafe(no_mangle)]
@@ -48,20 +52,20 @@ extern "C" fn rdma_write_cm_event(
     arg: u64,
 ) -> c_int {
     on_id("rdma_write_cm_event", id, |id| match event {
-        RDMA_CM_EVENT_USER => id.write_user_event(status, arg),
-        _ => Err(Errno::EINVAL),
+        RDMA_CM_EVENT_USER => id.lock().core()?.write_user_event(status, arg),
+        _ => Err(Errno::EINVAL.into()),
     })
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn rdma_event_str(event: rdma_cm_event_type) -> *const c_char {
-    event::Name(event).as_c_str().as_ptr()
+    EventName(event).as_c_str().as_ptr()
 }
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn rdma_get_devices(num_devices: *mut c_int) -> *mut *mut ibv_context {
     let (list, count) = export((ptr::null_mut(), 0), || {
-        let devices = device::all()?;
+        let devices = device::all(|failure| explain::warn_alone(&failure)).map_err(logged)?;
         // SAFETY: there is room for every device and the null that ends the list.
         unsafe {
             let list =
@@ -69,8 +73,11 @@ unsafe extern "C" fn rdma_get_devices(num_devices: *mut c_int) -> *mut *mut ibv_
             if list.is_null() {
                 return Err(Errno::ENOMEM);
             }
+            if let Err(error) = device_lists::hold(&devices) {
+                libc::free(list.cast());
+                return Err(error);
+            }
             for (at, device) in devices.iter().enumerate() {
-                device::lend(device.context());
                 list.add(at).write(device.context().as_ptr());
             }
             Ok((list, devices.len() as c_int))
@@ -90,7 +97,9 @@ unsafe extern "C" fn rdma_free_devices(list: *mut *mut ibv_context) {
     }
     // SAFETY: the list came from `rdma_get_devices`, so a null ends it.
     unsafe {
-        (0..).map_while(|at| Handle::new(*list.add(at))).for_each(device::take_back);
+        for context in (0..).map(|at| *list.add(at)).take_while(|context| !context.is_null()) {
+            device_lists::release(context);
+        }
         libc::free(list.cast());
     }
 }

@@ -2,20 +2,21 @@
 
 use std::ffi::{c_int, c_void};
 
-use libc::sockaddr;
-
-use super::addrinfo::read_info;
-use super::{bytes, on_id, required, status};
-use crate::cm::endpoint;
-use crate::cm::id::{Id, usual_qp_type};
-use crate::memory::{Cookie, Exposed, Handle};
 use abi::Errno;
 use abi::address::sockaddr_storage;
 use abi::cma::*;
 use abi::verbs::{ibv_pd, ibv_qp_init_attr};
+use libc::sockaddr;
 use os::cancel;
 use os::net::read_address;
 use proto::address::Address;
+use rdmacm::internal::cm::usual_qp_type;
+
+use super::addrinfo::read_info;
+use super::{bytes, logged, on_id, required, status};
+use crate::cma::id::CmId;
+use crate::cma::{endpoint, lifecycle, synchronous};
+use crate::exposed::{Exposed, member};
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn rdma_create_id(
@@ -25,16 +26,21 @@ unsafe extern "C" fn rdma_create_id(
     ps: rdma_port_space,
 ) -> c_int {
     // SAFETY: by the API's contract.
-    let (channel, id) = unsafe { (Handle::new(channel), required(id)) };
-    status(|| {
-        id?.set(Id::create(channel, Cookie::new(context), ps, usual_qp_type(ps))?.public.as_ptr());
+    status(|| unsafe {
+        let id = required(id)?;
+        id.set(
+            CmId::create(channel, context, ps, usual_qp_type(ps))
+                .map_err(logged)?
+                .public()
+                .as_ptr(),
+        );
         Ok(())
     })
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn rdma_destroy_id(id: *mut rdma_cm_id) -> c_int {
-    on_id("rdma_destroy_id", id, Id::destroy)
+    on_id("rdma_destroy_id", id, lifecycle::destroy)
 }
 
 #[unsafe(no_mangle)]
@@ -43,7 +49,7 @@ unsafe extern "C" fn rdma_migrate_id(
     channel: *mut rdma_event_channel,
 ) -> c_int {
     // SAFETY: by the API's contract.
-    on_id("rdma_migrate_id", id, |id| id.migrate(unsafe { Handle::new(channel) }))
+    on_id("rdma_migrate_id", id, |id| unsafe { lifecycle::migrate(id, channel) })
 }
 
 #[unsafe(no_mangle)]
@@ -54,19 +60,18 @@ unsafe extern "C" fn rdma_create_ep(
     qp_init_attr: *mut ibv_qp_init_attr,
 ) -> c_int {
     // SAFETY: by the API's contract.
-    let (id, pd, attr) =
-        unsafe { (required(id), Handle::new(pd), Exposed::from_ptr(qp_init_attr)) };
-    status(|| {
-        // SAFETY: likewise.
-        let info = unsafe { read_info(res.as_ref().ok_or(Errno::EINVAL)?) }?;
-        id?.set(cancel::owning(info, |info| endpoint::create(info, pd, attr))?.public.as_ptr());
+    status(|| unsafe {
+        let info = read_info(res.as_ref().ok_or(Errno::EINVAL)?)?;
+        let (id, attr) = (required(id)?, Exposed::from_ptr(qp_init_attr));
+        let created = cancel::owning(info, |info| endpoint::create(info, pd, attr));
+        id.set(created.map_err(logged)?.public().as_ptr());
         Ok(())
     })
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn rdma_destroy_ep(id: *mut rdma_cm_id) {
-    on_id("rdma_destroy_ep", id, Id::destroy_endpoint);
+    on_id("rdma_destroy_ep", id, endpoint::destroy);
 }
 
 #[unsafe(no_mangle)]
@@ -80,14 +85,19 @@ unsafe extern "C" fn rdma_set_option(
     on_id("rdma_set_option", id, |id| {
         i32::try_from(optlen).map_err(|_| Errno::EINVAL)?;
         // SAFETY: by the API's contract.
-        id.set_option(level, optname, unsafe { bytes(optval, optlen) }.ok_or(Errno::EFAULT)?)
+        synchronous::set_option(
+            id,
+            level,
+            optname,
+            unsafe { bytes(optval, optlen) }.ok_or(Errno::EFAULT)?,
+        )
     })
 }
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn rdma_bind_addr(id: *mut rdma_cm_id, addr: *mut sockaddr) -> c_int {
     // SAFETY: by the API's contract.
-    on_id("rdma_bind_addr", id, |id| id.bind(&unsafe { read_address(addr) }?))
+    on_id("rdma_bind_addr", id, |id| id.lock().core()?.bind(&unsafe { read_address(addr) }?))
 }
 
 #[unsafe(no_mangle)]
@@ -101,13 +111,20 @@ unsafe extern "C" fn rdma_resolve_addr(
     let (source, destination) =
         unsafe { ((!src_addr.is_null()).then(|| read_address(src_addr)), read_address(dst_addr)) };
     on_id("rdma_resolve_addr", id, |id| {
-        id.resolve_addr(source.transpose()?.as_ref(), &destination?, timeout_ms.cast_unsigned())
+        synchronous::resolve_addr(
+            id,
+            source.transpose()?.as_ref(),
+            &destination?,
+            timeout_ms.cast_unsigned(),
+        )
     })
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn rdma_resolve_route(id: *mut rdma_cm_id, timeout_ms: c_int) -> c_int {
-    on_id("rdma_resolve_route", id, |id| id.resolve_route(timeout_ms.cast_unsigned()))
+    on_id("rdma_resolve_route", id, |id| {
+        synchronous::resolve_route(id, &[], timeout_ms.cast_unsigned())
+    })
 }
 
 /// In network order.
@@ -118,11 +135,11 @@ fn port(address: &Exposed<sockaddr_storage>) -> u16 {
 #[unsafe(no_mangle)]
 unsafe extern "C" fn rdma_get_src_port(id: *mut rdma_cm_id) -> u16 {
     // SAFETY: by the API's contract.
-    unsafe { required(id) }.map_or(0, |id| port(id.source()))
+    unsafe { required(id) }.map_or(0, |id| port(member!(id, route.addr.src_storage)))
 }
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn rdma_get_dst_port(id: *mut rdma_cm_id) -> u16 {
     // SAFETY: by the API's contract.
-    unsafe { required(id) }.map_or(0, |id| port(id.destination()))
+    unsafe { required(id) }.map_or(0, |id| port(member!(id, route.addr.dst_storage)))
 }

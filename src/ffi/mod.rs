@@ -16,12 +16,14 @@ mod transfer;
 use std::ffi::{c_int, c_void};
 use std::time::Instant;
 
-use crate::cm::id::Id;
-use crate::memory::Exposed;
+use crate::cma::id::CmId;
+use crate::exposed::Exposed;
 use abi::cma::rdma_cm_id;
 use abi::{Errno, Result};
 use os::cancel;
 use os::log::{self, Level, debug};
+use rdmacm::internal::cm::explain;
+use rdmacm::internal::diagnose::{self, Failure};
 
 /// Runs the body of an export, and turns an error into `failure` with errno set.
 #[inline]
@@ -37,16 +39,29 @@ fn status(body: impl FnOnce() -> Result<()>) -> c_int {
     export(-1, || body().map(|()| 0))
 }
 
+/// Logs a failure that is no id's.
+fn logged(failure: Failure) -> Errno {
+    explain::warn_alone(&failure);
+    failure.errno()
+}
+
 /// An export that acts on a live id and returns 0 or -1.
-fn on_id(call: &str, id: *mut rdma_cm_id, body: impl FnOnce(&Id) -> Result<()>) -> c_int {
+fn on_id(
+    call: &str,
+    id: *mut rdma_cm_id,
+    body: impl FnOnce(&CmId) -> diagnose::Result<()>,
+) -> c_int {
     status(|| {
         let started = log::enabled(Level::Debug).then(Instant::now);
-        cancel::owning(Id::find(id)?, |id| {
-            let result = body(id);
+        cancel::owning(CmId::find(id)?, |id| {
+            let result = body(id).map_err(|failure| {
+                log::investigate(|| explain::warn(id.names(), &failure));
+                failure.errno()
+            });
             if let Some(started) = started {
                 let (micros, error) =
                     (started.elapsed().as_micros(), result.err().unwrap_or(Errno(0)));
-                debug!("{}: {call}: {error}, in {micros} us", **id);
+                debug!("{}: {call}: {error}, in {micros} us", id.names());
             }
             result
         })

@@ -1,9 +1,12 @@
 //! QPs and SRQs.
 
 use std::ffi::c_int;
+use std::mem::offset_of;
+use std::ptr;
 
 use super::{on_id, required};
-use crate::memory::Handle;
+use crate::cma::queues;
+use crate::exposed::member;
 use abi::cma::rdma_cm_id;
 use abi::verbs::*;
 
@@ -14,8 +17,7 @@ unsafe extern "C" fn rdma_create_qp(
     qp_init_attr: *mut ibv_qp_init_attr,
 ) -> c_int {
     // SAFETY: by the API's contract.
-    let (pd, attr) = unsafe { (Handle::new(pd), required(qp_init_attr)) };
-    on_id("rdma_create_qp", id, |id| id.create_qp(pd, attr?))
+    on_id("rdma_create_qp", id, |id| unsafe { queues::create_qp(id, pd, required(qp_init_attr)?) })
 }
 
 #[unsafe(no_mangle)]
@@ -24,13 +26,15 @@ unsafe extern "C" fn rdma_create_qp_ex(
     qp_init_attr: *mut ibv_qp_init_attr_ex,
 ) -> c_int {
     // SAFETY: by the API's contract.
-    on_id("rdma_create_qp_ex", id, |id| id.create_qp_ex(unsafe { required(qp_init_attr) }?))
+    on_id("rdma_create_qp_ex", id, |id| unsafe {
+        queues::create_qp_ex(id, required(qp_init_attr)?)
+    })
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn rdma_destroy_qp(id: *mut rdma_cm_id) {
     on_id("rdma_destroy_qp", id, |id| {
-        id.destroy_qp();
+        queues::destroy_qp(id);
         Ok(())
     });
 }
@@ -44,7 +48,15 @@ unsafe extern "C" fn rdma_init_qp_attr(
     // SAFETY: by the API's contract.
     let (attr, mask) = unsafe { (required(qp_attr), required(qp_attr_mask)) };
     on_id("rdma_init_qp_attr", id, |id| {
-        mask?.set(id.init_qp_attr(attr?)?);
+        let (attr, mask) = (attr?, mask?);
+        let transition = id.lock().core()?.transition(member!(attr, qp_state).get())?;
+        // A program that was built on older headers has no room for the rate limit.
+        let length = offset_of!(ibv_qp_attr, alt_timeout) + 1;
+        // SAFETY: both structs reach that far.
+        unsafe {
+            ptr::copy((&raw const transition.attr).cast::<u8>(), attr.as_ptr().cast(), length)
+        };
+        mask.set(transition.mask);
         Ok(())
     })
 }
@@ -56,8 +68,7 @@ unsafe extern "C" fn rdma_create_srq(
     attr: *mut ibv_srq_init_attr,
 ) -> c_int {
     // SAFETY: by the API's contract.
-    let (pd, attr) = unsafe { (Handle::new(pd), required(attr)) };
-    on_id("rdma_create_srq", id, |id| id.create_srq(pd, attr?))
+    on_id("rdma_create_srq", id, |id| unsafe { queues::create_srq(id, pd, required(attr)?) })
 }
 
 #[unsafe(no_mangle)]
@@ -66,13 +77,13 @@ unsafe extern "C" fn rdma_create_srq_ex(
     attr: *mut ibv_srq_init_attr_ex,
 ) -> c_int {
     // SAFETY: by the API's contract.
-    on_id("rdma_create_srq_ex", id, |id| id.create_srq_ex(unsafe { required(attr) }?))
+    on_id("rdma_create_srq_ex", id, |id| unsafe { queues::create_srq_ex(id, required(attr)?) })
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn rdma_destroy_srq(id: *mut rdma_cm_id) {
     on_id("rdma_destroy_srq", id, |id| {
-        id.destroy_srq();
+        queues::destroy_srq(id);
         Ok(())
     });
 }

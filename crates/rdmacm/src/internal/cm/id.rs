@@ -32,7 +32,6 @@ use crate::internal::resolve::AddrInfo;
 
 /// Dropping it destroys it, which rejects a request and can take long. Its channel must be open.
 pub struct Id {
-    uid: u64,
     port_space: rdma_port_space,
     qp_type: ibv_qp_type,
     /// None once it is destroyed. The kernel reuses handles, so the old one may be another's.
@@ -73,7 +72,6 @@ impl Id {
     pub fn detached(uid: u64, port_space: rdma_port_space, qp_type: ibv_qp_type) -> Self {
         debug_assert!(uid != 0 && uid.is_multiple_of(4));
         Self {
-            uid,
             port_space,
             qp_type,
             kernel: None,
@@ -102,10 +100,16 @@ impl Id {
         id.attach(channel).map(|()| id)
     }
 
+    /// For a detached id whose owner is named by its own address.
+    pub fn set_uid(&mut self, uid: u64) {
+        debug_assert!(self.kernel.is_none() && uid.is_multiple_of(4));
+        self.route.set_uid(uid);
+    }
+
     /// Gives a detached id its kernel side.
     pub fn attach(&mut self, channel: RawFd) -> Result<()> {
         debug_assert!(self.kernel.is_none());
-        let kernel = KernelId::create(channel, self.uid, self.port_space, self.qp_type);
+        let kernel = KernelId::create(channel, self.uid(), self.port_space, self.qp_type);
         self.kernel = Some(kernel.explain(|| Problem::CreateId)?);
         debug!("{}: created in port space {:#x}", self.names(), self.port_space);
         Ok(())
@@ -142,7 +146,7 @@ impl Id {
     }
 
     pub fn uid(&self) -> u64 {
-        self.uid
+        self.route.uid()
     }
 
     pub fn is_datagram(&self) -> bool {
@@ -355,7 +359,7 @@ impl Id {
             let depths = Some((param.initiator_depth, param.responder_resources));
             self.qp_setup.make_ready(qp, kernel, &mut self.route, depths).explain(|| REFUSED)?;
         }
-        if let Err(error) = kernel.accept(self.uid, param, self.qp_setup.reply_ece()) {
+        if let Err(error) = kernel.accept(self.uid(), param, self.qp_setup.reply_ece()) {
             qp::flush(qp);
             return Err(Failure::new(error, REFUSED));
         }
@@ -621,7 +625,7 @@ impl Id {
         if self.fail_over.should_disconnect() && self.phase == Phase::Established {
             let started = self
                 .disconnect(qp)
-                .and_then(|()| self.fail_over.start_wakeup(kernel.channel(), self.uid));
+                .and_then(|()| self.fail_over.start_wakeup(kernel.channel(), self.uid()));
             let id = self.names();
             match started {
                 Ok(()) => info!("{id}: disconnected because its interface failed over"),

@@ -31,7 +31,7 @@ bitflags::bitflags! {
 }
 
 pub struct Route {
-    /// The id's, for the log.
+    /// The id's.
     uid: u64,
     source: Option<Address>,
     destination: Option<Address>,
@@ -61,6 +61,14 @@ impl Route {
             reply_class: None,
             changes: Changes::empty(),
         }
+    }
+
+    pub(super) fn uid(&self) -> u64 {
+        self.uid
+    }
+
+    pub(super) fn set_uid(&mut self, uid: u64) {
+        self.uid = uid;
     }
 
     pub fn source(&self) -> Option<&Address> {

@@ -1,0 +1,25 @@
+//! The operations that end with an event.
+
+use abi::cma::*;
+use proto::address::Address;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Step {
+    Address(Address),
+    Route,
+    Connect,
+    Disconnect,
+    Join(Address),
+    Lookup,
+}
+
+impl Step {
+    /// False for events that can arrive at any time.
+    pub fn ends_with(&self, event: rdma_cm_event_type) -> bool {
+        match event {
+            RDMA_CM_EVENT_ADDR_CHANGE | RDMA_CM_EVENT_USER => false,
+            RDMA_CM_EVENT_TIMEWAIT_EXIT => *self == Self::Disconnect,
+            _ => true,
+        }
+    }
+}
