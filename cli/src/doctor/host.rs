@@ -5,11 +5,18 @@ use std::fs;
 use std::net::{IpAddr, SocketAddr};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
+use abi::Errno;
 use nix::ifaddrs::getifaddrs;
 use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit};
+use proto::acm::NoAnswer;
+use proto::address::Address;
+use rdmacm::internal::cm::device;
+use rdmacm::internal::diagnose::Problem;
+use rdmacm::internal::resolve::daemon::{self, Fault};
 
-use super::library::Library;
+use super::probe::{Probe, finding};
 use super::report::Report;
 use crate::files;
 
@@ -28,7 +35,7 @@ fn entries(directory: impl AsRef<Path>) -> Vec<String> {
     names
 }
 
-/// The file that the dynamic loader gives a program. Ask before ours is loaded by its path.
+/// The file that the dynamic loader gives a program.
 fn find_installed() -> Option<PathBuf> {
     // SAFETY: loading the library has no effects, and dladdr fills `place` when it succeeds.
     unsafe {
@@ -109,23 +116,28 @@ pub fn node(report: &mut Report) -> bool {
 }
 
 /// Returns the names of those that work.
-pub fn devices(report: &mut Report, library: &Library) -> Vec<String> {
-    let (opened, mut complaints) = library.devices();
-    let is_explained = |name: &String| {
-        let is_named = |complaint: &String| complaint.contains(&format!(" {name} "));
-        opened.contains(name) || complaints.iter().any(is_named)
+pub fn devices(report: &mut Report) -> Vec<String> {
+    let (mut refused, mut complaints) = (Vec::new(), Vec::new());
+    let listed = device::all(|failure| {
+        if let Some(Problem::OpenDevice { name, .. }) = failure.problem() {
+            refused.push(name.to_string());
+        }
+        complaints.push(finding(&failure));
+    });
+    let opened: Vec<_> = match listed {
+        Ok(devices) => devices.iter().map(|device| device.name().to_string()).collect(),
+        Err(failure) => {
+            report.fail("devices", finding(&failure));
+            return Vec::new();
+        }
     };
-    if !opened.is_empty() || complaints.is_empty() {
-        let unlisted = entries(DEVICES).into_iter().filter(|name| !is_explained(name));
-        let unlisted: Vec<_> = unlisted.collect();
-        complaints.extend(unlisted.iter().map(|name| {
-            format!("libibverbs does not list {name}; install its provider, and check that its node is in /dev/infiniband")
-        }));
+    for name in entries(DEVICES).iter().filter(|it| !opened.contains(it) && !refused.contains(it)) {
+        complaints.push(format!(
+            "libibverbs does not list {name}; install its provider, and check that its node is in /dev/infiniband"
+        ));
     }
     if !opened.is_empty() {
         report.ok("devices", opened.join(", "));
-    } else if complaints.is_empty() {
-        complaints.push("none can be listed; check the limits on memory and open files".into());
     }
     for complaint in complaints {
         report.lacks(!opened.is_empty(), "devices", complaint);
@@ -159,9 +171,9 @@ pub fn ports(report: &mut Report, devices: &[String]) {
 }
 
 /// The kernel knows best which addresses have a device, so each is bound. Returns the first.
-pub fn addresses(report: &mut Report, library: &Library) -> Option<IpAddr> {
-    if let Err(error) = library.new_id() {
-        report.fail("addresses", error);
+pub fn addresses(report: &mut Report) -> Option<IpAddr> {
+    if let Err(failure) = Probe::new() {
+        report.fail("addresses", finding(&failure));
         return None;
     }
     let mut first = None;
@@ -170,8 +182,7 @@ pub fn addresses(report: &mut Report, library: &Library) -> Option<IpAddr> {
         let v4 = address.as_sockaddr_in().map(|&it| SocketAddr::from(it));
         let v6 = address.as_sockaddr_in6().filter(|it| !it.ip().is_unicast_link_local());
         let Some(address) = v4.or(v6.map(|&it| it.into())) else { continue };
-        if let Ok(port) = library.new_id().and_then(|id| id.bind(address).and_then(|()| id.port()))
-        {
+        if let Ok(port) = Probe::new().and_then(|mut probe| probe.bind(address)) {
             let (ip, name) = (address.ip(), &interface.interface_name);
             report.ok("addresses", format!("{ip} ({name}) is on {port}"));
             first = first.or(Some(ip));
@@ -185,13 +196,17 @@ pub fn addresses(report: &mut Report, library: &Library) -> Option<IpAddr> {
     first
 }
 
-pub fn ibacm(report: &mut Report, library: &Library, address: IpAddr) {
-    match library.ask_ibacm(address) {
+pub fn ibacm(report: &mut Report, address: IpAddr) {
+    let query = daemon::query(None, Some(Address::from_ip(address, 0)), None);
+    match daemon::try_ask(&query, Duration::from_secs(2)) {
         None => report.ok("ibacm", "not running, so the kernel resolves routes"),
-        Some(line) if line.is_warning => report.warn("ibacm", line.text),
-        Some(line) if line.text.contains("refused") => {
+        Some(Ok(_) | Err(Fault::Reply(NoAnswer::Refused(_)))) => report.ok("ibacm", "it answers"),
+        Some(Err(Fault::Io(Errno::ECONNREFUSED))) => {
             report.warn("ibacm", "it has stopped and left its files in /run; restart ibacm");
         }
-        Some(_) => report.ok("ibacm", "it answers"),
+        Some(Err(fault)) => report.warn(
+            "ibacm",
+            format!("no route from ibacm, so the kernel resolves: {fault}; restart ibacm"),
+        ),
     }
 }

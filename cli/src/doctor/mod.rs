@@ -1,15 +1,17 @@
 //! `rdmacm doctor`.
 
 mod host;
-mod library;
 mod peer;
+mod probe;
 mod report;
 
 use std::process::ExitCode;
 use std::time::Duration;
 
-use library::Library;
+use probe::Probe;
 use report::Report;
+
+use crate::files;
 
 /// Check that this host can make RDMA connections, and say how to fix it if not
 ///
@@ -38,28 +40,28 @@ pub fn run(arguments: &Arguments) -> ExitCode {
     let report = &mut Report::default();
     host::installed_library(report);
     host::locked_memory(report);
-    match Library::load() {
-        Ok(library) => examine(report, &library, arguments),
+    match files::librdmacm() {
+        Ok(file) => report.ok("library", format!("\"rdmacm run\" uses {}", file.display())),
         Err(error) => report.fail("library", format!("{error:#}")),
     }
+    examine(report, arguments);
     report.exit_code()
 }
 
 /// Stops where a failure would only make the later checks fail too.
-fn examine(report: &mut Report, library: &Library, arguments: &Arguments) {
-    report.ok("library", format!("these checks use {}", library.file.display()));
+fn examine(report: &mut Report, arguments: &Arguments) {
     // Opening a channel makes the kernel load the module, as any program would.
-    drop(library.new_id());
+    drop(Probe::new());
     let has_node = host::module(report) && host::node(report);
-    let devices = host::devices(report, library);
+    let devices = host::devices(report);
     if !has_node || devices.is_empty() {
         return;
     }
     host::ports(report, &devices);
-    if let Some(address) = host::addresses(report, library) {
-        host::ibacm(report, library, address);
+    if let Some(address) = host::addresses(report) {
+        host::ibacm(report, address);
     }
     if let Some(peer) = &arguments.peer {
-        peer.reach(report, library, Duration::from_secs(arguments.timeout.into()));
+        peer.reach(report, Duration::from_secs(arguments.timeout.into()));
     }
 }

@@ -5,8 +5,9 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use anyhow::{Context, Error, Result, ensure};
+use rdmacm::internal::diagnose::Failure;
 
-use super::library::Library;
+use super::probe::{Probe, finding};
 use super::report::Report;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -34,7 +35,7 @@ impl FromStr for Peer {
 }
 
 impl Peer {
-    pub fn reach(&self, report: &mut Report, library: &Library, limit: Duration) {
+    pub fn reach(&self, report: &mut Report, limit: Duration) {
         let addresses = match (self.host.as_str(), self.port.unwrap_or(0)).to_socket_addrs() {
             Ok(addresses) => addresses,
             Err(error) => {
@@ -43,31 +44,32 @@ impl Peer {
         };
         // rdma_getaddrinfo gives a program only the first.
         if let Some(address) = addresses.into_iter().next()
-            && let Err((check, error)) = self.walk(report, library, address, limit)
+            && let Err((check, failure)) = self.try_steps(report, address, limit)
         {
-            report.fail(check, error);
+            report.fail(check, finding(&failure));
         }
     }
 
-    fn walk(
+    /// Returns the name of the check that failed.
+    fn try_steps(
         &self,
         report: &mut Report,
-        library: &Library,
         address: SocketAddr,
         limit: Duration,
-    ) -> Result<(), (&'static str, Error)> {
-        let id = library.new_id().map_err(|error| ("peer address", error))?;
-        let mut step = |check, finding: Result<String>| {
-            finding.map(|finding| report.ok(check, finding)).map_err(|error| (check, error))
+    ) -> Result<(), (&'static str, Failure)> {
+        let mut probe = Probe::new().map_err(|failure| ("peer address", failure))?;
+        let mut step = |check, outcome: Result<String, Failure>| {
+            report.ok(check, outcome.map_err(|failure| (check, failure))?);
+            Ok(())
         };
-        let port = id.resolve_address(address, limit).and_then(|()| id.port());
+        let port = probe.resolve_address(address, limit);
         step(
             "peer address",
             port.map(|port| format!("{} is reached through {port}", address.ip())),
         )?;
-        step("peer route", id.resolve_route(limit).map(|()| "resolved".into()))?;
+        step("peer route", probe.resolve_route(limit).map(|()| "resolved".into()))?;
         if self.port.is_some() {
-            step("connection", id.connect(limit).map(|()| format!("{address} accepted")))?;
+            step("connection", probe.connect(limit).map(|()| format!("{address} accepted")))?;
         }
         Ok(())
     }

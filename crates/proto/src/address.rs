@@ -174,6 +174,22 @@ pub fn ib_service(gid: [u8; 16], pkey: u16, port_space: c_int, port: u16) -> soc
     }
 }
 
+/// Keeps the scope, which a link-local address needs.
+impl From<SocketAddr> for Address {
+    fn from(address: SocketAddr) -> Self {
+        let SocketAddr::V6(v6) = address else {
+            return Self::from_ip(address.ip(), address.port());
+        };
+        Self::from_struct(sockaddr_in6 {
+            sin6_family: libc::AF_INET6 as u16,
+            sin6_port: v6.port().to_be(),
+            sin6_flowinfo: v6.flowinfo(),
+            sin6_addr: v6.ip().octets(),
+            sin6_scope_id: v6.scope_id(),
+        })
+    }
+}
+
 impl PartialEq for Address {
     fn eq(&self, other: &Self) -> bool {
         self.bytes() == other.bytes()

@@ -12,6 +12,7 @@ pub struct Error {
     errno: i32,
     cause: String,
     remedy: String,
+    private_data: Vec<u8>,
 }
 
 impl Error {
@@ -28,6 +29,12 @@ impl Error {
     /// What to do about it.
     pub fn remedy(&self) -> &str {
         &self.remedy
+    }
+
+    /// What the peer gave with its reject, padded with zeroes on InfiniBand and RoCE. Otherwise
+    /// it is empty.
+    pub fn private_data(&self) -> &[u8] {
+        &self.private_data
     }
 }
 
@@ -48,14 +55,17 @@ impl From<Error> for io::Error {
 #[doc(hidden)]
 impl From<Failure> for io::Error {
     fn from(failure: Failure) -> Self {
-        let errno = failure.errno().0;
-        match explain::diagnosis(&failure) {
-            Some(found) => {
-                Error { errno, cause: found.cause().into(), remedy: found.remedy().into() }.into()
-            }
-            None => Self::from_raw_os_error(errno),
-        }
+        with_private_data(failure, &[])
     }
+}
+
+pub(crate) fn with_private_data(failure: Failure, private_data: &[u8]) -> io::Error {
+    let errno = failure.errno().0;
+    let Some(found) = explain::diagnosis(&failure) else {
+        return io::Error::from_raw_os_error(errno);
+    };
+    let (cause, remedy) = (found.cause().into(), found.remedy().into());
+    Error { errno, cause, remedy, private_data: private_data.into() }.into()
 }
 
 /// Reads the `errno`, the cause and the remedy of an [`io::Error`] from this crate.
@@ -81,6 +91,9 @@ pub trait ErrorExt {
 
     /// What to do about it, if the cause is known.
     fn remedy(&self) -> Option<&str>;
+
+    /// As [`Error::private_data`].
+    fn private_data(&self) -> &[u8];
 }
 
 fn details(error: &io::Error) -> Option<&Error> {
@@ -98,6 +111,10 @@ impl ErrorExt for io::Error {
 
     fn remedy(&self) -> Option<&str> {
         details(self).map(Error::remedy)
+    }
+
+    fn private_data(&self) -> &[u8] {
+        details(self).map_or(&[], Error::private_data)
     }
 }
 

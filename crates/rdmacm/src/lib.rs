@@ -3,6 +3,8 @@
 #![forbid(unsafe_code)]
 #![warn(missing_docs)]
 
+mod address;
+pub mod cm;
 mod error;
 #[doc(hidden)]
 pub mod internal;

@@ -3,6 +3,7 @@
 use std::collections::TryReserveError;
 use std::fmt;
 use std::net::IpAddr;
+use std::time::Duration;
 
 use abi::Errno;
 use abi::address::sockaddr_ib;
@@ -77,6 +78,8 @@ pub enum Problem {
     /// On a transport that gives no reason, with the one that has the same cause.
     RejectedLike(i32),
     Unreachable,
+    /// The program's own time-out, of this length, has passed.
+    Unanswered(Duration),
     /// An error event with this name.
     Event(&'static str),
     /// A request could not be given an id.

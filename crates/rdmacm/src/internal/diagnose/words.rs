@@ -99,6 +99,10 @@ pub fn diagnose(failure: &Failure, host: &dyn Host) -> Option<Diagnosis> {
             "the peer did not answer: {error}",
             "check that it has an RDMA device on that address, and that UDP port 4791 passes for RoCE"
         ),
+        Problem::Unanswered(limit) => say!(
+            "no answer in {limit:?}",
+            "check that the peer has an RDMA device on that address, that its program accepts, and that UDP port 4791 passes for RoCE"
+        ),
         Problem::Event(name) => say!("{name}: {error}", "see the kernel's log"),
         Problem::Admit => general("a request was rejected because it could not be set up", error),
 
