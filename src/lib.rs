@@ -1,6 +1,6 @@
-//! A drop-in replacement for rdma-core's `librdmacm.so.1`.
+//! A drop-in replacement for rdma-core's `librdmacm.so.1`, over the crate `rdmacm`.
 //!
-//! Each module imports only from those listed after it; `docs/design.md` says why.
+//! Each module imports only from those listed after it.
 
 #[allow(unsafe_code)]
 mod ffi;
@@ -14,13 +14,3 @@ mod cma;
 
 #[allow(unsafe_code)]
 mod exposed;
-
-mod cm;
-
-mod resolve;
-
-#[allow(unsafe_code)]
-mod verbs;
-
-#[allow(unsafe_code)]
-mod memory;
