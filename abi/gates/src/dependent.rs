@@ -7,13 +7,14 @@ use crate::{exports, packages};
 use anyhow::Result;
 use std::path::Path;
 
+/// It is linked, and never run.
 const PROGRAM: &str = r#"
 #[cfg(not(panic = "unwind"))]
 compile_error!("this program is to unwind");
 
-use rdmacm as _;
-
-fn main() {}
+fn main() -> std::io::Result<()> {
+    rdmacm::cm::resolve(std::env::args().collect::<String>()).map(drop)
+}
 "#;
 
 /// What would need a tool or a library besides libibverbs.
@@ -28,7 +29,7 @@ fn package(root: &Path, features: &str) -> Result<ScratchPackage> {
 pub fn links(root: &Path) -> Result<Differences> {
     let package = package(root, "")?;
     match output(&mut package.cargo("build")) {
-        Ok(_) => exports::unexpected_dependencies(&package.program()),
+        Ok(_) => exports::dependencies(&package.program()),
         Err(error) => Ok(vec![format!("{error:#}")]),
     }
 }

@@ -34,22 +34,14 @@ pub fn read(library: &Path) -> Result<Facts> {
     Ok(facts)
 }
 
-fn needed(file: &Path) -> Result<Vec<String>> {
-    let needed = matches(file, "--dynamic", r"\(NEEDED\).*\[(.*)\]")?;
-    Ok(needed.into_iter().map(|[name, _]| name).collect())
-}
-
-/// The libraries that a file needs and should not.
-pub fn unexpected_dependencies(file: &Path) -> Result<Differences> {
-    let allowed = Regex::new(r"^(libibverbs\.so\.1|libc\.so\.6|libgcc_s\.so\.1|ld(-linux|64).*)$")?;
-    let extra = needed(file)?.into_iter().filter(|name| !allowed.is_match(name));
-    Ok(extra.map(|name| format!("needs {name}")).collect())
-}
-
 /// The libraries that it needs and should not, or should and does not.
 pub fn dependencies(library: &Path) -> Result<Differences> {
-    let mut differences = unexpected_dependencies(library)?;
-    if !needed(library)?.iter().any(|name| name == "libibverbs.so.1") {
+    let needed = matches(library, "--dynamic", r"\(NEEDED\).*\[(.*)\]")?;
+    let needed: Vec<_> = needed.into_iter().map(|[name, _]| name).collect();
+    let allowed = Regex::new(r"^(libibverbs\.so\.1|libc\.so\.6|libgcc_s\.so\.1|ld(-linux|64).*)$")?;
+    let extra = needed.iter().filter(|name| !allowed.is_match(name));
+    let mut differences: Differences = extra.map(|name| format!("needs {name}")).collect();
+    if !needed.iter().any(|name| name == "libibverbs.so.1") {
         differences.push("does not need libibverbs.so.1".into());
     }
     Ok(differences)
