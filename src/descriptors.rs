@@ -58,7 +58,13 @@ pub fn find(fd: RawFd) -> Option<Object> {
 
 pub fn remove(fd: RawFd) -> Option<Object> {
     let (table, key) = place(fd)?;
-    table.lock().remove(key).map(|entry| entry.object)
+    let mut table = table.lock();
+    let entry = table.remove(key)?;
+    // So that what a process holds does not depend on which numbers its sockets had.
+    if table.count() == 0 {
+        *table = Table::default();
+    }
+    Some(entry.object)
 }
 
 /// Returns the flag, after the `change` if there is one.
