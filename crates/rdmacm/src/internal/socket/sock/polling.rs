@@ -52,11 +52,16 @@ fn set_mode(locked: &mut Locked<'_>, mode: PollMode) {
 }
 
 /// Due before every sleep. It may take in completions, and returns the events that they concern.
+///
+/// What has happened so far is published, so that it does not wake the new sleeper. A listener can
+/// become ready without its lock, so its readiness must be tested after this.
 pub fn prepare_to_wait(locked: &mut Locked<'_>) -> Events {
     locked.publish();
     let Some(connection) = locked.connection() else { return Events::empty() };
     connection.prepare_to_wait();
-    *connection.transport_mut().pending_events()
+    let pending = *connection.transport_mut().pending_events();
+    locked.publish();
+    pending
 }
 
 /// Returns the channel that a sleeper must watch, after which [`end_cq_wait`] is due.
@@ -89,8 +94,6 @@ impl Waiter {
         wake: Wake,
         interest: Events,
     ) -> Result<Self> {
-        // What has happened so far is for the other waiters.
-        locked.publish();
         Ok(Self { id: locked.watchers().add_waiter(wake, interest)?, channel: None })
     }
 

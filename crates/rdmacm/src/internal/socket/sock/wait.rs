@@ -98,7 +98,9 @@ impl Wait {
             return Ok(());
         }
 
-        if polling::prepare_to_wait(&mut locked).concern(interest) {
+        if polling::prepare_to_wait(&mut locked).concern(interest)
+            || locked.listener().is_some_and(|listener| listener.is_ready())
+        {
             return Ok(());
         }
         if polling::is_caller_polled(&mut locked)
@@ -116,8 +118,6 @@ impl Wait {
                 result => result,
             };
         }
-        // What has happened so far is for the other waiters.
-        locked.publish();
         let ticket = queue.listen();
         drop(locked);
         let deadline = deadline.or_else(|| self.has_progress.then(|| Instant::now() + VERY_LONG));
