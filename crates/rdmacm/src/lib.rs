@@ -8,5 +8,8 @@ pub mod cm;
 mod error;
 #[doc(hidden)]
 pub mod internal;
+pub mod net;
+#[cfg(feature = "tokio")]
+pub mod tokio;
 
 pub use error::{Error, ErrorExt};

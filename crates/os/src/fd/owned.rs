@@ -2,7 +2,7 @@
 
 use std::ffi::{CStr, c_int};
 use std::mem::MaybeUninit;
-use std::os::fd::RawFd;
+use std::os::fd::{FromRawFd, OwnedFd, RawFd};
 use std::time::Instant;
 
 use crate::checked;
@@ -74,6 +74,12 @@ impl Drop for Fd {
         // SAFETY: the descriptor is ours.
         unsafe { libc::close(self.0) };
     }
+}
+
+/// Another descriptor for the same open file, of the type that other crates take.
+pub fn duplicate(fd: RawFd) -> Result<OwnedFd> {
+    // SAFETY: the argument is an integer, and nothing else owns the new descriptor.
+    unsafe { checked(libc::fcntl(fd, libc::F_DUPFD_CLOEXEC, 3)).map(|it| OwnedFd::from_raw_fd(it)) }
 }
 
 pub fn write(fd: RawFd, bytes: &[u8]) -> Result<usize> {

@@ -10,7 +10,7 @@ use super::readiness::{Events, Wake};
 use super::sock::polling::{self, Waiter};
 use super::sock::{Sock, close};
 
-/// An error or a hang-up ends every wait but that for delivery.
+/// An error or a hang-up also ends a wait to read or to write.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Interest {
     /// To receive or to accept.
@@ -38,7 +38,13 @@ impl Registration {
         let waiter = match interest {
             Interest::Read => Waiter::begin_unless_ready(sock.lock(), wake, Events::IN)?,
             Interest::Write => Waiter::begin_unless_ready(sock.lock(), wake, Events::OUT)?,
-            Interest::Error => Waiter::begin_unless_ready(sock.lock(), wake, Events::empty())?,
+            Interest::Error => {
+                let mut locked = sock.lock();
+                polling::prepare_to_wait(&mut locked);
+                let has_failed = locked.events().intersects(Events::ERROR | Events::INVALID);
+                let begin = |locked| Waiter::begin(locked, wake, Events::empty());
+                (!has_failed).then(|| begin(&mut locked)).transpose()?
+            }
             Interest::Delivery => {
                 let mut locked = sock.lock();
                 polling::prepare_to_wait(&mut locked);
