@@ -11,7 +11,7 @@ PRELOADS := $(patsubst %/,$(OUT)/%.so,$(sort $(dir $(wildcard */preload/*.c))))
 ARCHIVES := $(addsuffix support.a,$(OUT)/ $(sort $(dir $(PROGRAMS))))
 MODULES := $(OUT)/witness.so $(OUT)/second_listen.so
 
-all: $(PROGRAMS) $(PRELOADS) $(MODULES) $(OUT)/memcheck $(OUT)/memory_errors
+all: $(PROGRAMS) $(PRELOADS) $(MODULES) $(OUT)/echo $(OUT)/memcheck $(OUT)/memory_errors
 
 .DELETE_ON_ERROR:
 .SECONDARY:
@@ -34,7 +34,8 @@ $(PROGRAMS): %: %.o $$(@D)/support.a $(OUT)/support.a $$(filter $$(@D)/preload.s
 # Without short_path and verbs_calls, whose wrappers suit only their own cases.
 $(OUT)/memcheck: $(filter-out %/short_path.o %/verbs_calls.o,$(call objects,memcheck.c differential/*.c)) $(OUT)/support.a
 $(OUT)/memory_errors: $(OUT)/memory_errors.o $(OUT)/support.a
-$(OUT)/memcheck $(OUT)/memory_errors:
+$(OUT)/echo: $(OUT)/echo.o
+$(OUT)/echo $(OUT)/memcheck $(OUT)/memory_errors:
 	$(CC) -pthread -o $@ -Wl,--allow-shlib-undefined $^ $(LIBRDMACM) -libverbs
 
 $(PRELOADS): $(OUT)/%.so: $$(call objects,$$*/*.c)

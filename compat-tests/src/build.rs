@@ -2,9 +2,10 @@
 
 use crate::host::run;
 use crate::{conda, paths};
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use std::path::PathBuf;
-use std::process::Command;
+use std::process::{Command, Stdio};
+use std::sync::OnceLock;
 use std::{env, fs, thread};
 
 /// Names a file to test in place of the release build.
@@ -45,6 +46,43 @@ pub(crate) fn sanitized_library() -> Result<PathBuf> {
         .env("CARGO_INCREMENTAL", "0")
         .current_dir(paths::workspace()))?;
     Ok(directory.join(target).join("debug/librdmacm.so"))
+}
+
+/// The directory of the crate's examples, the tests in `compat-tests/rust` and the benchmark's
+/// `round_trip`. The first call builds them together, so that they share their dependencies.
+pub fn rust_programs() -> Result<PathBuf> {
+    static DIRECTORY: OnceLock<Result<PathBuf, String>> = OnceLock::new();
+    let build = || build_rust_programs().map_err(|error| format!("{error:#}"));
+    DIRECTORY.get_or_init(build).clone().map_err(anyhow::Error::msg)
+}
+
+fn build_rust_programs() -> Result<PathBuf> {
+    let cargo = Command::new(env!("CARGO"))
+        .args([
+            "build",
+            "--quiet",
+            "--profile=programs",
+            "--message-format=json-render-diagnostics",
+        ])
+        .args(["--package=rdmacm", "--examples"])
+        .args(["--package=compat-bench", "--bins"])
+        .args(["--package=compat-rust", "--test=kernel", "--test=rdma"])
+        .current_dir(paths::workspace())
+        .stderr(Stdio::inherit())
+        .output()?;
+    ensure!(cargo.status.success(), "the Rust programs do not build");
+    // A test's file has a hash in its name.
+    let directory = paths::target("compat/rust");
+    let _ = fs::remove_dir_all(&directory);
+    fs::create_dir_all(&directory)?;
+    for message in serde_json::Deserializer::from_slice(&cargo.stdout).into_iter() {
+        let message: serde_json::Value = message?;
+        let name = message["target"]["name"].as_str();
+        if let Some((file, name)) = message["executable"].as_str().zip(name) {
+            fs::hard_link(file, directory.join(name))?;
+        }
+    }
+    Ok(directory)
 }
 
 /// Brings the C programs up to date as well.

@@ -2,7 +2,7 @@
 
 use crate::conda::{APART, upstream65};
 use crate::{Command, build, paths};
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use std::path::PathBuf;
 use std::sync::OnceLock;
 use std::{env, fs};
@@ -23,6 +23,8 @@ pub enum Library {
     Packaged,
     /// Ours, built with AddressSanitizer on first use, and preloaded.
     Sanitized,
+    /// None: the program is built on the crate `rdmacm`, and must load no librdmacm.
+    Crate,
 }
 
 impl Library {
@@ -38,6 +40,7 @@ impl Library {
             Self::Upstream65 => "upstream65",
             Self::Packaged => "packaged",
             Self::Sanitized => "sanitized",
+            Self::Crate => "crate",
         }
     }
 
@@ -48,6 +51,7 @@ impl Library {
             Self::Upstream65 => upstream65(APART),
             Self::Packaged => Ok(system_file("librdmacm.so.1.5.65.0")),
             Self::Sanitized => sanitized(),
+            Self::Crate => bail!("the crate is no file"),
         }
     }
 
@@ -55,9 +59,12 @@ impl Library {
     ///
     /// A preloaded file satisfies every later request for its soname, whatever RPATH says.
     pub fn serve(self, mut command: Command) -> Result<Command> {
+        if self == Self::Crate {
+            return Ok(with_witness(Command { has_librdmacm_built_in: true, ..command }));
+        }
         let file = self.file()?;
         match self {
-            Self::Distro | Self::Packaged => {}
+            Self::Distro | Self::Packaged | Self::Crate => {}
             Self::Preloaded | Self::Upstream65 => command = command.preload(&file),
             Self::Sanitized => command = with_sanitizer(command).preload(&file),
             Self::Replaced => command.cover = Some((file.clone(), installed()?)),
@@ -68,10 +75,7 @@ impl Library {
             }
         }
         command.librdmacm = Some(file);
-        // With an audit module, glibc sizes static TLS before it has seen jemalloc's.
-        let tunables = command.env.entry("GLIBC_TUNABLES".into()).or_default();
-        tunables.insert_str(0, "glibc.rtld.optional_static_tls=16384:");
-        Ok(command.env("LD_AUDIT", build::compiled("witness.so").display()))
+        Ok(with_witness(command))
     }
 
     /// Like [`Self::serve`], with the `librspreload.so` that goes with this library.
@@ -83,6 +87,13 @@ impl Library {
         };
         Ok(self.serve(command)?.preload(&preload))
     }
+}
+
+fn with_witness(mut command: Command) -> Command {
+    // With an audit module, glibc sizes static TLS before it has seen jemalloc's.
+    let tunables = command.env.entry("GLIBC_TUNABLES".into()).or_default();
+    tunables.insert_str(0, "glibc.rtld.optional_static_tls=16384:");
+    command.env("LD_AUDIT", build::compiled("witness.so").display())
 }
 
 fn sanitized() -> Result<PathBuf> {

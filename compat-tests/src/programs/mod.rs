@@ -87,6 +87,8 @@ fn prepare(machine: &Machine, line: &str) -> Result<Command> {
                     let value = match name {
                         "UPSTREAM65" => upstream65("bin")?.display().to_string(),
                         "DAEMONS" => daemons()?.display().to_string(),
+                        "RUST" => build::rust_programs()?.display().to_string(),
+                        "TARGET" => paths::target(".").display().to_string(),
                         "SOURCE" => paths::source("").display().to_string(),
                         _ => machine.setting(&format!("COMPAT_{name}"))?,
                     };

@@ -18,8 +18,8 @@ pub struct Program {
     pub name: &'static str,
     /// A command line, split at spaces; empty if the client runs alone. It may begin with
     /// `NAME=VALUE` words. `{X}` is the setting `COMPAT_X`, `{UPSTREAM65}` the directory of
-    /// rdma-core 65's programs, `{DAEMONS}` that of [`super::daemons`], and `{SOURCE}` that of
-    /// this crate.
+    /// rdma-core 65's programs, `{DAEMONS}` that of [`super::daemons`], `{RUST}` that of
+    /// [`crate::build::rust_programs`], `{TARGET}` cargo's, and `{SOURCE}` that of this crate.
     pub server: &'static str,
     pub client: &'static str,
     pub ready: Ready,

@@ -14,6 +14,7 @@ mod personalities;
 mod preload;
 mod quick;
 mod runner;
+mod rust_api;
 mod sanitizer;
 mod self_checks;
 mod suites;
@@ -34,6 +35,7 @@ fn main() -> Result<ExitCode> {
     cases.extend(packaging::cases()?);
     cases.extend(personalities::cases()?);
     cases.extend(preload::cases()?);
+    cases.extend(rust_api::cases()?);
     cases.extend(sanitizer::cases()?);
     cases.extend(self_checks::cases());
     runner::run(arguments, &filters, cases)

@@ -57,6 +57,9 @@ fn main() -> Result<()> {
     });
     ensure!(!rows.is_empty(), "no row has such a name: see --list");
     build::benchmark()?;
+    if rows.iter().any(|row| row.figure.work.is_rust()) {
+        build::rust_programs()?;
+    }
     if options.list {
         rows.iter().for_each(|row| println!("{:28} {}", row.name, row.label));
         return Ok(());
@@ -76,7 +79,11 @@ fn main() -> Result<()> {
     }
     let ours = Library::Preloaded;
     let mut runner = Runner::start(kind, options.runs.map_or(runs, usize::from), options.verbose)?;
-    let figures: Vec<_> = rows.iter().map(|row| &row.figure).collect();
+    let figures: Vec<_> = rows
+        .iter()
+        .flat_map(|row| [Some(&row.figure), row.baseline.as_ref().map(|(_, figure)| figure)])
+        .flatten()
+        .collect();
     runner.warm(&figures, &[ours, upstream][..if options.ours { 1 } else { 2 }])?;
 
     println!("{place}\n\n{}", table::heading(upstream_name));
@@ -84,7 +91,7 @@ fn main() -> Result<()> {
     for row in &rows {
         let columns = [
             (Some(&row.figure), ours),
-            (Some(&row.figure), upstream),
+            (Some(&row.figure).filter(|figure| !figure.work.is_rust()), upstream),
             (row.tcp.as_ref(), ours),
             (row.verbs.as_ref(), ours),
         ];
@@ -95,8 +102,12 @@ fn main() -> Result<()> {
                 *cell = runner.cell(figure, library)?;
             }
         }
+        let baseline = match &row.baseline {
+            Some((_, figure)) => runner.cell(figure, ours)?,
+            None => Cell::Empty,
+        };
         faults += usize::from(cells[0].is_fault());
-        println!("{}", table::line(row, cells));
+        println!("{}", table::line(row, cells, baseline));
     }
     ensure!(faults == 0, "our library did not finish {faults} of the rows");
     Ok(())

@@ -1,7 +1,8 @@
 //! The rows of the table. `docs/performance.md` says what each one measures.
 
 use crate::work::{
-    Figure, case, cm_calls, perftest, redis, rping, rstream, stall, with_vector_copies,
+    Figure, case, cm_calls, perftest, redis, rping, rstream, stall, tokio_round_trip,
+    with_vector_copies,
 };
 
 #[derive(Clone, Copy)]
@@ -9,6 +10,8 @@ pub enum Target {
     /// Ours, divided by upstream's, is at most this.
     Ratio(f64),
     AtMost(f64),
+    /// Ours, divided by our figure for the row's baseline, is at most this.
+    OfBaseline(f64),
 }
 
 pub struct Row {
@@ -16,13 +19,14 @@ pub struct Row {
     pub label: String,
     pub figure: Figure,
     pub target: Option<Target>,
+    pub baseline: Option<(&'static str, Figure)>,
     pub tcp: Option<Figure>,
     pub verbs: Option<Figure>,
 }
 
 fn row(name: impl ToString, label: impl ToString, figure: Figure) -> Row {
     let (name, label) = (name.to_string(), label.to_string());
-    Row { name, label, figure, target: None, tcp: None, verbs: None }
+    Row { name, label, figure, target: None, baseline: None, tcp: None, verbs: None }
 }
 
 impl Row {
@@ -32,6 +36,10 @@ impl Row {
 
     fn at_most(self, limit: f64) -> Self {
         Self { target: Some(Target::AtMost(limit)), ..self }
+    }
+
+    fn times(self, ratio: f64, name: &'static str, baseline: Figure) -> Self {
+        Self { target: Some(Target::OfBaseline(ratio)), baseline: Some((name, baseline)), ..self }
     }
 
     fn beside_tcp(self) -> Self {
@@ -71,6 +79,8 @@ fn headline() -> Vec<Row> {
             .ratio(0.90).beside_tcp().beside_verbs("verbs_round_trip", 64),
         row("trip_repoll", "64-byte round trip through `repoll`, µs", case("polled_round_trip", 0, "us"))
             .ratio(0.70).beside_tcp().beside_verbs("verbs_round_trip", 64),
+        row("trip_tokio", "64-byte round trip through tokio, µs", tokio_round_trip())
+            .times(1.15, "`repoll`", case("polled_round_trip", 0, "us")).beside_tcp().beside_verbs("verbs_round_trip", 64),
         row("crowded", "CPU for that round trip beside 1,000 idle sockets, µs", case("polled_round_trip", 1000, "cpu_us"))
             .ratio(0.05).beside_tcp(),
         row("stream_small", "Stream of 64-byte sends, µs each", rstream(64, 20000))

@@ -55,6 +55,9 @@ impl Runner {
         let program = |line: &String| {
             let word = line.split_whitespace().find(|word| !word.contains('='))?;
             let word = word.replace("{BENCH}", &build::benchmark_directory().display().to_string());
+            if let Some(name) = word.strip_prefix("{RUST}/") {
+                return Some(build::rust_programs().ok()?.join(name).display().to_string());
+            }
             match word.strip_prefix("{DAEMONS}/") {
                 Some(name) => Some(programs::daemons().ok()?.join(name).display().to_string()),
                 None => Some(word),
@@ -146,6 +149,7 @@ fn attempt(machine: &mut Machine, work: &Work, library: Library) -> Result<Strin
         listens_twice: work.listens_twice,
         ..programs::DEFAULT
     };
+    let library = if work.is_rust() { Library::Crate } else { library };
     programs::run_within(machine, &program, (library, library), LIMIT)?;
     Ok(machine.processes().last().map(|client| client.stdout.clone()).unwrap_or_default())
 }

@@ -37,7 +37,7 @@ pub fn heading(upstream: &str) -> String {
     )
 }
 
-pub fn line(row: &Row, [ours, upstream, tcp, verbs]: [Cell; 4]) -> String {
+pub fn line(row: &Row, [ours, upstream, tcp, verbs]: [Cell; 4], baseline: Cell) -> String {
     let value = |cell| if let Cell::Value(value) = cell { Some(value) } else { None };
     let ratio = value(ours).zip(value(upstream)).map(|(ours, upstream)| ours / upstream);
     let verdict = |figure: Option<f64>, limit| {
@@ -46,6 +46,12 @@ pub fn line(row: &Row, [ours, upstream, tcp, verbs]: [Cell; 4]) -> String {
     let target = match row.target {
         Some(Target::Ratio(limit)) => format!("{limit:.2}{}", verdict(ratio, limit)),
         Some(Target::AtMost(limit)) => format!("at most {limit}{}", verdict(value(ours), limit)),
+        Some(Target::OfBaseline(limit)) => {
+            let ratio = value(ours).zip(value(baseline)).map(|(ours, baseline)| ours / baseline);
+            let name = row.baseline.as_ref().map_or("", |(name, _)| name);
+            let shown = ratio.map(|ratio| format!(": {ratio:.3}")).unwrap_or_default();
+            format!("{limit:.2} times {name}{shown}{}", verdict(ratio, limit))
+        }
         None => String::new(),
     };
     let ratio = ratio.map(|ratio| format!("{ratio:.3}")).unwrap_or_default();

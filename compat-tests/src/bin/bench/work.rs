@@ -38,6 +38,7 @@ impl Figure {
     pub fn on_tcp(&self) -> Self {
         let convert = |line: &str| {
             line.replace("{BENCH}/workload", "TCP=1 {BENCH}/workload")
+                .replace("{RUST}", "TCP=1 {RUST}")
                 .replace("rstream", "rstream -T s")
                 .replace(PRELOAD, "")
         };
@@ -46,11 +47,22 @@ impl Figure {
     }
 }
 
+impl Work {
+    /// Whether it is built on the crate, so that it can run on no other library.
+    pub fn is_rust(&self) -> bool {
+        self.client.contains("{RUST}")
+    }
+}
+
 pub const PRELOAD: &str = "LD_PRELOAD={RSPRELOAD}";
 
 /// A figure that a case in `compat-tests/bench` reports.
 pub fn case(name: &str, size: u32, figure: &str) -> Figure {
     Figure::new("", &format!("SIZE={size} {{BENCH}}/workload {name}"), figure, 1)
+}
+
+pub fn tokio_round_trip() -> Figure {
+    Figure::new("", "{RUST}/round_trip", "us", 1)
 }
 
 pub fn cm_calls(end: &str) -> Figure {

@@ -1,0 +1,4 @@
+mod blocking;
+mod processes;
+mod tasks;
+mod tasks_under_load;

@@ -1,0 +1,4 @@
+mod builder;
+mod errors;
+mod fork;
+mod runtime;
