@@ -14,8 +14,9 @@ use crate::os::{self, events, process, socket, threads};
 use crate::slots::{self, CALLER, Caller, Role};
 use crate::state::{self, CHANGED, State};
 use crate::{config, sharing};
+use sys::exit::flush_streams;
 use sys::log::warning;
-use sys::{cancel, fd::Fd, heap, thread};
+use sys::{cancel, fd::Fd, heap};
 
 /// While the process ends, the keeper reports this often. One that has stopped is given up on.
 const REPORT_EVERY: Duration = Duration::from_millis(250);
@@ -177,7 +178,7 @@ pub fn before_exit(is_orderly: bool) {
     if owns_rdma() {
         // A stream may be on a relayed connection, and `exit` would flush it too late.
         if is_orderly {
-            thread::flush_streams();
+            flush_streams();
         }
         begin();
         await_keeper();

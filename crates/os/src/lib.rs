@@ -33,9 +33,6 @@ mod primitives;
 use models::primitives;
 mod time;
 
-pub use fd::format_path;
-pub use host::{kernel_version, locked_memory_limit};
-
 use abi::{Errno, Result};
 
 /// Converts libc's "-1 and errno".

@@ -7,11 +7,6 @@ use std::ptr;
 use super::heap;
 use abi::{Errno, Result};
 
-pub use super::exit::{after_destructors, at_exit, flush_streams};
-pub use super::host::has_other_cpus;
-pub use super::job::{Job, delegate};
-pub use super::signal::{handlers_restart, raise_sigpipe};
-
 /// Starts a thread that takes none of the program's signals and is never joined.
 /// A panic in `body` aborts the process.
 pub fn spawn<F: FnOnce() + Send + 'static>(name: &'static CStr, body: F) -> Result<()> {

@@ -4,10 +4,10 @@ use std::ffi::c_int;
 
 use abi::verbs::*;
 use abi::{Errno, Result};
+use os::fd::{self, format_path};
 use os::fork::{self, PerProcess};
 use os::heap::Shared;
 use os::sync::Mutex;
-use os::{fd, format_path};
 use zerocopy::FromZeros;
 
 use crate::bindings::*;

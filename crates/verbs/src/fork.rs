@@ -8,8 +8,9 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use crate::bindings::{ibv_fork_init, ibv_is_fork_initialized, status};
 use abi::Errno;
 use abi::verbs::IBV_FORK_DISABLED;
+use os::fork;
+use os::host::kernel_version;
 use os::log::warning;
-use os::{fork, kernel_version};
 
 static IS_PROTECTED: AtomicBool = AtomicBool::new(false);
 

@@ -4,10 +4,10 @@ use std::os::fd::RawFd;
 
 use abi::Errno;
 use abi::ucma::RDMA_USER_CM_MAX_ABI_VERSION;
-use os::fd::{self, Fd};
+use os::fd::{self, Fd, format_path};
 use os::fork::PerProcess;
+use os::net;
 use os::sync::Mutex;
-use os::{format_path, net};
 use proto::netlink;
 use verbs::DeviceList;
 use zerocopy::IntoBytes;

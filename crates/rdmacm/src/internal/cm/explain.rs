@@ -71,6 +71,6 @@ impl Host for ThisHost {
     }
 
     fn locked_memory_limit(&self) -> Option<u64> {
-        os::locked_memory_limit().map(|bytes| bytes as _)
+        os::host::locked_memory_limit().map(|bytes| bytes as _)
     }
 }

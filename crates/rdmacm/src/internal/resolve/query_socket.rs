@@ -14,7 +14,7 @@ use abi::{Errno, Result};
 use os::fork::PerProcess;
 use os::net;
 use os::sync::Mutex;
-use os::{stream, thread};
+use os::{exit, stream};
 use proto::acm::MAX_MESSAGE;
 use proto::address::Address;
 
@@ -72,7 +72,7 @@ impl QuerySocket {
     pub fn send(daemon: &Address, message: &[u8], deadline: Instant) -> Result<Self> {
         static HAS_EXIT_HANDLER: AtomicBool = AtomicBool::new(false);
         if !HAS_EXIT_HANDLER.swap(true, Ordering::Relaxed) {
-            thread::at_exit(withdraw_all);
+            exit::at_exit(withdraw_all);
         }
         let _permit = retry_until(deadline, Permit::take)?;
         let query =
