@@ -43,24 +43,21 @@ impl Peer {
             }
         };
         // rdma_getaddrinfo gives a program only the first.
-        if let Some(address) = addresses.into_iter().next()
-            && let Err((check, failure)) = self.try_steps(report, address, limit)
-        {
-            report.fail(check, finding(&failure));
+        if let Some(address) = addresses.into_iter().next() {
+            self.try_steps(report, address, limit);
         }
     }
 
-    /// Returns the name of the check that failed.
-    fn try_steps(
-        &self,
-        report: &mut Report,
-        address: SocketAddr,
-        limit: Duration,
-    ) -> Result<(), (&'static str, Failure)> {
-        let mut probe = Probe::new().map_err(|failure| ("peer address", failure))?;
+    /// Stops at the first that fails.
+    fn try_steps(&self, report: &mut Report, address: SocketAddr, limit: Duration) -> Option<()> {
+        let mut probe =
+            Probe::new().map_err(|failure| report.fail("peer address", finding(&failure))).ok()?;
         let mut step = |check, outcome: Result<String, Failure>| {
-            report.ok(check, outcome.map_err(|failure| (check, failure))?);
-            Ok(())
+            match &outcome {
+                Ok(found) => report.ok(check, found),
+                Err(failure) => report.fail(check, finding(failure)),
+            }
+            outcome.ok()
         };
         let port = probe.resolve_address(address, limit);
         step(
@@ -71,7 +68,7 @@ impl Peer {
         if self.port.is_some() {
             step("connection", probe.connect(limit).map(|()| format!("{address} accepted")))?;
         }
-        Ok(())
+        Some(())
     }
 }
 

@@ -42,6 +42,16 @@ const EXAMPLES: &[Program] = &[
         ..ECHO
     },
     Program {
+        name: "cm",
+        server: "rdma_server",
+        client: "{RUST}/cm_client {SERVER_ADDR}:7471",
+        server_says: &["rdma_server: end 0"],
+        client_says: &["received 16 bytes"],
+        ends: &[(Upstream65, Crate), (Preloaded, Crate)],
+        elsewhere: &[(Kind::Iwarp, &[(Upstream65, Crate)])],
+        ..DEFAULT
+    },
+    Program {
         name: "hyper",
         server: "{RUST}/hyper_server {SERVER_ADDR}:8080",
         client: "LD_PRELOAD={TARGET}/release/librspreload.so {SOURCE}/guest/echoed.sh \

@@ -1,4 +1,5 @@
 mod builder;
+mod cm;
 mod errors;
 mod fork;
 mod runtime;
