@@ -73,8 +73,8 @@ impl RefUnwindSafe for Source {}
 
 #[derive(Default)]
 struct Watch {
-    /// Each stays until the next wait for its event. So a task that is cancelled, or is done,
-    /// takes nothing away from another that still waits.
+    /// All tasks that wait for an event share one, which stays until the next wait for it. So a
+    /// task that is cancelled, or is done, takes nothing away from another.
     registrations: PerEvent<Option<Registration>>,
     /// A duplicate of the completion channel, while the connection is busy.
     channel: Option<AsyncFd<OwnedFd>>,
@@ -154,6 +154,16 @@ impl Source {
 
     /// Ready if a call is worth another try. Otherwise the event's waiters will be woken.
     fn poll_event(&self, event: Event) -> Poll<io::Result<()>> {
+        let outcome = self.renew_registration(event);
+        if outcome.is_ready() {
+            // Other tasks may have relied on the registration, and nothing has taken its place.
+            self.wakers.get(event).wake_by_ref();
+        }
+        outcome
+    }
+
+    /// Ends the event's registration, and makes a new one if it returns `Pending`.
+    fn renew_registration(&self, event: Event) -> Poll<io::Result<()>> {
         let interest = match event {
             Event::Read => Interest::Read,
             Event::Write => Interest::Write,
