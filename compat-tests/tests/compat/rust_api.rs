@@ -16,7 +16,8 @@ const ECHO: Program = Program {
     client: "{SOURCE}/guest/echoed.sh {RUST}/echo_client {SERVER_ADDR}:7471",
     server_stays: true,
     client_says: &["all of it came back"],
-    packets: 900,
+    // One direction, at the largest MTU.
+    packets: 480,
     ends: &[(Crate, Crate)],
     ..DEFAULT
 };
