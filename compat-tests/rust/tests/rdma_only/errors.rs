@@ -29,8 +29,16 @@ async fn a_refusal_is_explained() {
     }
 }
 
+/// What loopback does depends on the driver.
+pub fn is_soft_roce() -> bool {
+    std::env::var("COMPAT_DEVICE").is_ok_and(|device| device.starts_with("rxe"))
+}
+
 #[tokio::test]
 async fn loopback_is_explained() {
+    if !is_soft_roce() {
+        return;
+    }
     let loopback = ("127.0.0.1", closed_port().port());
     let errors = [
         net::Stream::connect(loopback).unwrap_err(),

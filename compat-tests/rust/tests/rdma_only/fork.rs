@@ -7,6 +7,7 @@ use std::process;
 use rdmacm::ErrorExt;
 use rdmacm::net::Shutdown;
 
+use super::busy::{busy_pair, channels_in_tokios_poller};
 use crate::support::*;
 
 /// Gives `value` to a child, which ends with `exit`, and returns the parent's own.
@@ -60,13 +61,11 @@ fn a_child_makes_its_own_stream_and_its_exit_delivers() {
 
 #[tokio::test]
 async fn a_child_leaves_a_busy_stream_in_its_parents_poller() {
-    let (mut client, mut server) = async_pair().await;
-    super::runtime::until_tokio_polls_a_channel(&mut client, &mut server).await;
-    let before = super::runtime::channels_in_tokios_poller();
+    let (client, server, _clock) = busy_pair().await;
     let (mut client, mut server) = in_child((client, server), |(client, server)| {
         assert_refused(client.try_write(b"x"));
         drop(server.into_split());
     });
-    assert_eq!(super::runtime::channels_in_tokios_poller(), before);
+    assert_eq!(channels_in_tokios_poller(), 2);
     round_trips(&mut client, &mut server, BUSY).await;
 }

@@ -1,4 +1,5 @@
 mod builder;
+mod busy;
 mod cm;
 mod errors;
 mod fork;

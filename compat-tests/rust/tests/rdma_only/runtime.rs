@@ -1,7 +1,6 @@
-//! What runs on the runtime's thread, and what wakes it.
+//! No call that can be slow runs on the runtime's thread.
 
 use std::ffi::{CStr, c_int, c_void};
-use std::fs;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicI32, AtomicU32, Ordering};
 use std::time::Duration;
@@ -11,6 +10,7 @@ use rdmacm::tokio::{Listener, Stream};
 use tokio::io::AsyncReadExt;
 use tokio::time::sleep;
 
+use super::busy::is_file;
 use crate::support::*;
 
 /// The runtime's thread, while a test watches the slow calls.
@@ -86,10 +86,6 @@ unsafe extern "C" fn write(fd: c_int, bytes: *const c_void, length: usize) -> is
     unsafe { libc::syscall(libc::SYS_write, fd, bytes, length) as isize }
 }
 
-fn is_file(fd: impl std::fmt::Display, name: &str) -> bool {
-    fs::read_link(format!("/proc/self/fd/{fd}")).is_ok_and(|it| it.to_string_lossy().contains(name))
-}
-
 fn count_of(name: &CStr) -> usize {
     SLOW_CALLS.lock().unwrap().iter().filter(|call| call.0 == name).count()
 }
@@ -121,87 +117,22 @@ async fn no_slow_call_holds_up_the_runtime_from_first_use_to_the_last_drop() {
         sleep(BRIEF).await;
     }
     Stream::connect(address).await.unwrap_err();
-    // To explain this one, the library examines each of the host's addresses.
-    Stream::connect(("127.0.0.1", address.port())).await.unwrap_err();
-    while count_of(c"destroy_id") < 5 {
+    while count_of(c"destroy_id") < 4 {
         sleep(BRIEF).await;
+    }
+    if super::errors::is_soft_roce() {
+        // To explain this failure, the library examines each of the host's addresses.
+        Stream::connect(("127.0.0.1", address.port())).await.unwrap_err();
+        assert!(count_of(c"getifaddrs") > 0);
     }
     WATCHED_THREAD.store(0, Ordering::Relaxed);
 
-    let unseen: Vec<_> = SLOW_FUNCTIONS.iter().filter(|name| count_of(name) == 0).collect();
+    let unseen: Vec<_> = SLOW_FUNCTIONS
+        .iter()
+        .filter(|&&name| name != c"getifaddrs" && count_of(name) == 0)
+        .collect();
     assert!(unseen.is_empty(), "these were never called: {unseen:?}");
     let calls = SLOW_CALLS.lock().unwrap();
     let blocking: Vec<_> = calls.iter().filter(|call| call.1).map(|call| call.0).collect();
     assert!(blocking.is_empty(), "these ran on the runtime: {blocking:?}");
-}
-
-fn descriptors() -> impl Iterator<Item = String> {
-    fs::read_dir("/proc/self/fd").unwrap().map(|it| it.unwrap().file_name().into_string().unwrap())
-}
-
-/// tokio's registrations are edge-triggered, and the library's own are not.
-pub fn channels_in_tokios_poller() -> usize {
-    let is_tokios_channel = |line: &&str| match line.split_whitespace().collect::<Vec<_>>()[..] {
-        ["tfd:", fd, "events:", events, ..] => {
-            let events = u32::from_str_radix(events, 16).unwrap();
-            events & libc::EPOLLET as u32 != 0 && is_file(fd, "infinibandevent")
-        }
-        _ => false,
-    };
-    // tokio holds its set by two descriptors.
-    let sets = descriptors().filter(|fd| is_file(fd, "eventpoll"));
-    let infos = sets.map(|fd| fs::read_to_string(format!("/proc/self/fdinfo/{fd}")).unwrap());
-    infos.map(|info| info.lines().filter(is_tokios_channel).count()).max().unwrap_or(0)
-}
-
-pub async fn until_tokio_polls_a_channel(client: &mut Stream, server: &mut Stream) {
-    while channels_in_tokios_poller() == 0 {
-        round_trips(client, server, BUSY).await;
-    }
-}
-
-#[tokio::test]
-async fn tokio_polls_a_streams_channel_only_while_the_stream_is_busy() {
-    let (mut client, mut server) = async_pair().await;
-    assert_eq!(channels_in_tokios_poller(), 0);
-    until_tokio_polls_a_channel(&mut client, &mut server).await;
-    let until_idle = async {
-        while channels_in_tokios_poller() > 0 {
-            sleep(BRIEF).await;
-        }
-    };
-    tokio::select! {
-        _ = client.read_u8() => panic!("the server sent nothing"),
-        _ = server.read_u8() => panic!("the client sent nothing"),
-        () = until_idle => {}
-    }
-    round_trips(&mut client, &mut server, 1).await;
-}
-
-#[tokio::test]
-async fn dropped_streams_and_cancelled_connects_leave_no_channel() {
-    let (listener, address) = async_listener().await;
-    for patience in [0, 1, 3, 8, 20].map(Duration::from_millis) {
-        drop(tokio::time::timeout(patience, Stream::connect(address)).await);
-    }
-    let (mut client, mut server) = async_pair().await;
-    until_tokio_polls_a_channel(&mut client, &mut server).await;
-    drop((client, server, listener));
-    // An open device has one descriptor of the same kind, for its own events.
-    let count = |name| descriptors().filter(|fd| is_file(fd, name)).count();
-    while count("infinibandevent") > count("uverbs") {
-        sleep(BRIEF).await;
-    }
-}
-
-#[test]
-fn a_busy_stream_outlives_its_runtime() {
-    let new_runtime =
-        || tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
-    let (mut client, mut server) = new_runtime().block_on(async {
-        let (mut client, mut server) = async_pair().await;
-        until_tokio_polls_a_channel(&mut client, &mut server).await;
-        (client, server)
-    });
-    new_runtime().block_on(round_trips(&mut client, &mut server, 30));
 }
