@@ -40,7 +40,7 @@ test: export COMPAT_QUICK = 1
 test test-all:
 	scripts/install-deps.sh test
 	cargo build --release
-	$(TEST) --exclude 'compat-*' -- --include-ignored
+	$(TEST) --exclude 'compat-*' -- --include-ignored $(if $(COMPAT_QUICK),--skip notices::)
 	$(if $(COMPAT_QUICK),,scripts/break-locks.sh)
 	$(TEST) --test compat
 	$(CARGO_TARGET_DIR)/debug/bench --list >/dev/null

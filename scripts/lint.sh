@@ -9,7 +9,9 @@ cargo fmt --all --check
 cargo clippy --workspace --all-targets --all-features -- -D warnings
 RUSTDOCFLAGS='-D warnings' cargo doc -p rdmacm --all-features --no-deps
 cargo fmt --manifest-path fuzz/Cargo.toml --check
-cargo clippy --manifest-path fuzz/Cargo.toml --locked -- -D warnings
+# Nothing is linked, so libFuzzer itself need not be compiled.
+CUSTOM_LIBFUZZER_PATH=/unused/libfuzzer.a \
+    cargo clippy --manifest-path fuzz/Cargo.toml --target-dir "${CARGO_TARGET_DIR:-target}" --locked -- -D warnings
 
 files '*.sh' .ci/run compat-tests/guest/init | xargs -0 shellcheck
 
