@@ -2,23 +2,41 @@
 
 use std::env;
 
-/// Parts of cases' names.
-const SLOW: &[&str] = &[
-    "::faults::scale::",
-    "::memcheck::",
-    "::packaging::debian::",
-    "::sanitized::rsocket::bursts::",
-    "::sanitized::rsocket::costs::",
-    "::sanitized::rsocket::stalls::",
-    "oldest::perftest::",
-    "oldest::preload::",
-    "oldest::sockets::connections::",
+const NONE: u32 = 0;
+
+/// Parts of cases' names, each with the share that stays: one in so many. The first match decides.
+const SHARES: &[(&str, u32)] = &[
+    ("::faults::scale::", NONE),
+    ("::memcheck::", NONE),
+    ("::packaging::debian::", NONE),
+    ("::sanitized::rsocket::bursts::", NONE),
+    ("::sanitized::rsocket::costs::", NONE),
+    ("::sanitized::rsocket::stalls::", NONE),
+    ("::sanitized::", 3),
+    ("::costs::one_process_holds_a_thousand", NONE),
+    ("oldest::perftest::", NONE),
+    ("oldest::preload::", NONE),
+    ("oldest::sockets::", 3),
+    ("::perftest::", 4),
+    ("::cmtime::", 2),
+    ("::rstream::", 2),
+    ("main::preload::sockets::", 3),
+    // These run a long program on each mix of libraries. Ours on both ends stays.
+    ("::preloaded_serves_preloaded", 1),
+    ("::replaced_serves_replaced", 1),
+    ("::fio::", NONE),
+    ("::libfabric::", NONE),
+    ("::ucx::", NONE),
+    ("::test_rdmacm_py::replaced", NONE),
 ];
 
 pub fn is_asked_for() -> bool {
     env::var_os("COMPAT_QUICK").is_some_and(|value| !value.is_empty())
 }
 
+/// The name chooses, so that each run has the same cases.
 pub fn leaves_out(name: &str) -> bool {
-    is_asked_for() && SLOW.iter().any(|part| name.contains(part))
+    let sum: u32 = name.bytes().map(u32::from).sum();
+    let share = SHARES.iter().find(|(part, _)| name.contains(part));
+    is_asked_for() && share.is_some_and(|&(_, one_in)| !sum.is_multiple_of(one_in))
 }
