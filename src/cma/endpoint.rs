@@ -61,7 +61,7 @@ fn bind(
     if !pd.is_null() {
         member!(id.public(), pd).set(pd);
     }
-    id.lock().set_request_qp(for_requests);
+    id.lock().set_request_qp(for_requests)?;
     Ok(())
 }
 

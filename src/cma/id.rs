@@ -10,7 +10,7 @@ use abi::cma::*;
 use abi::sa::ibv_sa_path_rec;
 use abi::verbs::{ibv_qp_init_attr, ibv_qp_type};
 use os::fork::{self, PerProcess};
-use os::heap::Shared;
+use os::heap::{self, Shared};
 use os::log::warning;
 use os::sync::{Guard, Mutex, Notifier};
 use os::table::Table;
@@ -53,7 +53,7 @@ struct State {
     /// What a synchronous call started and has not seen the end of.
     awaited: Option<Step>,
     /// A passive endpoint makes a QP like this for each request.
-    request_qp: Option<ibv_qp_init_attr>,
+    request_qp: Option<Box<ibv_qp_init_attr>>,
 }
 
 impl CmId {
@@ -246,11 +246,12 @@ impl<'a> Locked<'a> {
     }
 
     pub fn request_qp(&self) -> Option<ibv_qp_init_attr> {
-        self.state.request_qp
+        self.state.request_qp.as_deref().copied()
     }
 
-    pub fn set_request_qp(&mut self, attr: Option<ibv_qp_init_attr>) {
-        self.state.request_qp = attr;
+    pub fn set_request_qp(&mut self, attr: Option<ibv_qp_init_attr>) -> abi::Result<()> {
+        self.state.request_qp = attr.map(heap::boxed).transpose()?;
+        Ok(())
     }
 
     /// With a null channel it becomes synchronous. Returns how many events it has reported.

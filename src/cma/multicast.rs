@@ -14,7 +14,7 @@ use super::{event_table, lifecycle, synchronous};
 static NEXT_UID: AtomicUsize = AtomicUsize::new(1);
 
 pub fn join(id: &CmId, address: &Address, send_only: bool, context: usize) -> Result<()> {
-    synchronous::perform(id, Step::Join(*address), || {
+    synchronous::perform(id, Step::Join(address.into()), || {
         let uid = NEXT_UID.fetch_add(2, Ordering::Relaxed) as u64;
         let membership = Membership { uid, address: *address, send_only, context };
         let mut locked = id.lock();
@@ -23,7 +23,7 @@ pub fn join(id: &CmId, address: &Address, send_only: bool, context: usize) -> Re
             locked.close_group(uid, 0);
             return Err(error.into());
         }
-        locked.expect(Step::Join(*address));
+        locked.expect(Step::Join(address.into()));
         Ok(())
     })
 }
@@ -34,7 +34,7 @@ pub fn leave(id: &CmId, address: &Address) -> Result<()> {
     let qp = locked.qp();
     let (uid, reported) = locked.core()?.leave(address, qp.get())?;
     // The kernel has dropped the event that an interrupted join was waiting for.
-    locked.stop_awaiting_if(|step| *step == Step::Join(*address));
+    locked.stop_awaiting_if(|step| *step == Step::Join(address.into()));
     locked.close_group(uid, reported);
     drop(locked);
     event_table::acknowledge_kept_join(id, uid);

@@ -1,15 +1,15 @@
 //! The operations that end with an event.
 
 use abi::cma::*;
-use proto::address::Address;
+use rdmacm::internal::diagnose::Endpoint;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Step {
-    Address(Address),
+    Address(Endpoint),
     Route,
     Connect,
     Disconnect,
-    Join(Address),
+    Join(Endpoint),
     Lookup,
 }
 

@@ -48,10 +48,10 @@ pub fn resolve_addr(
     peer: &Address,
     timeout_ms: u32,
 ) -> Result<()> {
-    perform(id, Step::Address(*peer), || {
+    perform(id, Step::Address(peer.into()), || {
         let mut locked = id.lock();
         locked.core()?.resolve_addr(source, peer, timeout_ms)?;
-        locked.expect(Step::Address(*peer));
+        locked.expect(Step::Address(peer.into()));
         Ok(())
     })
 }

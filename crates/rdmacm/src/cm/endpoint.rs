@@ -34,9 +34,9 @@ fn open_channel() -> diagnose::Result<Channel> {
     Ok(channel)
 }
 
-fn socket_addr(address: Option<&Address>) -> io::Result<SocketAddr> {
+fn socket_addr(address: Option<Address>) -> io::Result<SocketAddr> {
     let address = address.ok_or(io::ErrorKind::NotConnected)?;
-    Ok(address::from_core(address).map_err(Failure::from)?)
+    Ok(address::from_core(&address).map_err(Failure::from)?)
 }
 
 impl Endpoint {

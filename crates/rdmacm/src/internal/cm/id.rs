@@ -232,13 +232,13 @@ impl Id {
 
     pub fn listen(&mut self, backlog: c_int) -> Result<()> {
         let kernel = self.kernel()?;
-        self.apply_configured_tos(self.route.source().map(Address::port))?;
+        self.apply_configured_tos(self.route.source().map(|it| it.port()))?;
         kernel.listen(backlog).explain(|| Problem::Listen)?;
         self.phase = Phase::Listening;
         // Listening binds an unbound id.
         self.route.store_binding(&kernel.binding()?)?;
         info!("{}: listening", self.names());
-        if let Some(address) = self.route.source()
+        if let Some(address) = &self.route.source()
             && address.ip().is_some_and(|ip| ip.to_canonical().is_loopback())
         {
             let problem = Problem::ListenOnLoopback(address.into());
@@ -262,14 +262,14 @@ impl Id {
                 port_is_down,
             }
         })?;
-        self.route.set_destination(*peer);
+        self.route.set_destination(peer);
         Ok(())
     }
 
     /// The first half of resolving a route. A usable one among `offered` comes before ibacm's.
     pub fn route_query<'a>(&mut self, offered: &'a [ibv_path_data]) -> Result<RouteQuery<'a>> {
         self.limits().explain(|| Problem::TooEarly("resolve a route"))?;
-        self.apply_configured_tos(self.route.destination().map(Address::port))?;
+        self.apply_configured_tos(self.route.destination().map(|it| it.port()))?;
         Ok(RouteQuery::new(&self.route, self.port_space, self.chosen_tos(), offered))
     }
 
@@ -494,6 +494,7 @@ impl Id {
         let placement = place()?;
         let mut id = Self::detached(placement.uid, self.port_space, self.qp_type);
         id.route.store_binding(&binding)?;
+        id.route.store_paths(paths.as_slice())?;
         let target = placement.channel.unwrap_or(own_channel);
         if request.channel() != target {
             request.migrate(target)?;
@@ -506,7 +507,6 @@ impl Id {
         }
         id.qp_setup.set_remote_ece(raw.ece());
         id.route.store_gids(gids);
-        id.route.store_paths(paths.as_slice());
         id.route.inherit_class(self.tos.unwrap_or(0));
         id.fail_over = self.fail_over.for_request();
         Ok(id)
@@ -597,8 +597,8 @@ impl Id {
     }
 
     fn explain_address_error(&self, event: &mut Event, port_is_down: bool) {
-        if let Some(peer) = self.route.destination().filter(|_| event.status != 0) {
-            let source = self.route.source().map(Into::into);
+        if let Some(peer) = &self.route.destination().filter(|_| event.status != 0) {
+            let source = self.route.source().as_ref().map(Into::into);
             event.explain(Problem::ResolveAddress { source, peer: peer.into(), port_is_down });
         }
     }

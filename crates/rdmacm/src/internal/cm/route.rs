@@ -9,13 +9,12 @@ use os::heap::Shared;
 use os::log::{debug, warning};
 use proto::address::Address;
 use proto::path;
-use zerocopy::FromZeros;
 
 use super::device::{self, Device};
-use super::kernel::{Binding, KernelId, MAX_PATHS};
+use super::kernel::{Binding, KernelId};
 use super::names::Names;
 use super::service_level;
-use crate::internal::diagnose::{Problem, Result};
+use crate::internal::diagnose::{Endpoint, Problem, Result};
 
 bitflags::bitflags! {
     /// The parts of a route that have been written, for an owner that keeps a copy.
@@ -30,17 +29,17 @@ bitflags::bitflags! {
     }
 }
 
+/// It is kept small, since a process can hold many thousands of ids.
 pub struct Route {
     /// The id's.
     uid: u64,
-    source: Option<Address>,
-    destination: Option<Address>,
+    source: Option<Endpoint>,
+    destination: Option<Endpoint>,
     device: Option<Shared<Device>>,
     port: u8,
     pkey: u16,
     gids: [[u8; 16]; 2],
-    paths: [ibv_sa_path_rec; MAX_PATHS],
-    path_count: usize,
+    paths: Vec<ibv_sa_path_rec>,
     /// The listener's type of service, for a request that came without one.
     reply_class: Option<u8>,
     changes: Changes,
@@ -56,8 +55,7 @@ impl Route {
             port: 0,
             pkey: 0,
             gids: [[0; 16]; 2],
-            paths: FromZeros::new_zeroed(),
-            path_count: 0,
+            paths: Vec::new(),
             reply_class: None,
             changes: Changes::empty(),
         }
@@ -71,12 +69,12 @@ impl Route {
         self.uid = uid;
     }
 
-    pub fn source(&self) -> Option<&Address> {
-        self.source.as_ref()
+    pub fn source(&self) -> Option<Address> {
+        self.source.as_ref().map(Endpoint::address)
     }
 
-    pub fn destination(&self) -> Option<&Address> {
-        self.destination.as_ref()
+    pub fn destination(&self) -> Option<Address> {
+        self.destination.as_ref().map(Endpoint::address)
     }
 
     pub fn device(&self) -> Option<&Shared<Device>> {
@@ -100,12 +98,12 @@ impl Route {
 
     /// The primary path, and the alternate one if there is one.
     pub fn paths(&self) -> &[ibv_sa_path_rec] {
-        self.paths.get(..self.path_count).unwrap_or(&self.paths)
+        &self.paths
     }
 
     pub fn names(&self) -> Names {
         let port = self.device.as_ref().map(|device| (device.name(), self.port));
-        Names { uid: self.uid, source: self.source, destination: self.destination, port }
+        Names { uid: self.uid, source: self.source(), destination: self.destination(), port }
     }
 
     /// InfiniBand or RoCE, and not iWARP.
@@ -129,17 +127,17 @@ impl Route {
         std::mem::take(&mut self.changes)
     }
 
-    pub(super) fn set_destination(&mut self, destination: Address) {
-        self.destination = Some(destination);
+    pub(super) fn set_destination(&mut self, destination: &Address) {
+        self.destination = Some(destination.into());
         self.changes |= Changes::DESTINATION;
     }
 
     pub(super) fn store_binding(&mut self, binding: &Binding) -> Result<()> {
-        if let Some(source) = binding.source() {
-            self.source = Some(source);
+        if let Some(source) = &binding.source() {
+            self.source = Some(source.into());
             self.changes |= Changes::SOURCE;
         }
-        if let Some(destination) = binding.destination() {
+        if let Some(destination) = &binding.destination() {
             self.set_destination(destination);
         }
         self.adopt_device(binding)
@@ -163,14 +161,13 @@ impl Route {
         self.changes |= Changes::GIDS;
     }
 
-    pub(super) fn store_paths(&mut self, packed: &[ibv_path_data]) {
+    pub(super) fn store_paths(&mut self, packed: &[ibv_path_data]) -> abi::Result<()> {
         if packed.is_empty() {
-            return;
+            return Ok(());
         }
-        for (path, packed) in self.paths.iter_mut().zip(packed) {
-            *path = path::unpack(packed);
-        }
-        self.path_count = packed.len();
+        self.paths.clear();
+        self.paths.try_reserve_exact(packed.len())?;
+        self.paths.extend(packed.iter().map(path::unpack));
         self.changes |= Changes::PATHS;
         for path in self.paths() {
             debug!(
@@ -184,6 +181,7 @@ impl Route {
                 path.mtu,
             );
         }
+        Ok(())
     }
 
     pub(super) fn load_address(&mut self, kernel: KernelId) -> Result<()> {
@@ -199,7 +197,7 @@ impl Route {
     pub(super) fn load_paths(&mut self, kernel: KernelId) -> abi::Result<()> {
         self.device.as_ref().ok_or(Errno::EINVAL)?;
         if self.has_ib_transport() {
-            self.store_paths(kernel.paths()?.as_slice());
+            self.store_paths(kernel.paths()?.as_slice())?;
         }
         Ok(())
     }
@@ -216,9 +214,11 @@ impl Route {
     /// On RoCE the kernel answers with the client's traffic class and never the listener's, so
     /// we put that in where the client chose none.
     pub(super) fn inherit_class(&mut self, listener_tos: u8) {
-        let is_unchosen = self.paths().first().is_some_and(|path| path.traffic_class == 0);
-        if listener_tos != 0 && is_unchosen && self.link_layer() == Some(IBV_LINK_LAYER_ETHERNET) {
-            self.paths[0].traffic_class = listener_tos;
+        if listener_tos != 0
+            && self.link_layer() == Some(IBV_LINK_LAYER_ETHERNET)
+            && let Some(path) = self.paths.first_mut().filter(|path| path.traffic_class == 0)
+        {
+            path.traffic_class = listener_tos;
             self.reply_class = Some(listener_tos);
             self.changes |= Changes::PATHS;
         }
@@ -231,7 +231,7 @@ impl Route {
         let level = service_level::for_tos(self.gids[0], class);
         match level {
             Ok(level) => {
-                self.paths[0].sl = level;
+                self.paths.first_mut()?.sl = level;
                 self.changes |= Changes::PATHS;
             }
             Err(error) => warning!(
@@ -245,7 +245,8 @@ impl Route {
     /// The facts about a route that could not be resolved.
     pub(super) fn problem(&self) -> Problem {
         // The kernel takes a wildcard peer for loopback, and then only the source shows it.
-        let mut ends = self.destination.iter().chain(&self.source).filter_map(Address::ip);
+        let mut ends =
+            self.destination.iter().chain(&self.source).filter_map(|end| end.address().ip());
         Problem::ResolveRoute { loopback: ends.find(|ip| ip.to_canonical().is_loopback()) }
     }
 }

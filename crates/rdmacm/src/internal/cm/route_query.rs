@@ -41,9 +41,7 @@ impl<'a> RouteQuery<'a> {
         let for_daemon = match tos {
             _ if !route.has_ib_transport() => None,
             None if !offered.is_empty() => None,
-            None => {
-                Some(daemon::query(route.source().copied(), route.destination().copied(), None))
-            }
+            None => Some(daemon::query(route.source(), route.destination(), None)),
             Some(tos) => route.destination().filter(|_| route.is_on_infiniband()).map(|peer| {
                 let by_port = u64::from(port_space) << 16 | u64::from(peer.port());
                 let service = peer.as_ib().map_or(by_port.to_be(), |ib| ib.sib_sid);

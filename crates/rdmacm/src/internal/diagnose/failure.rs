@@ -165,7 +165,7 @@ impl<T, E: Into<Failure>> Explain<T> for std::result::Result<T, E> {
 }
 
 /// An address in less room than an [`Address`] takes.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub struct Endpoint([u8; size_of::<sockaddr_ib>()]);
 
 impl From<&Address> for Endpoint {
