@@ -50,7 +50,7 @@ pub fn insert(fd: RawFd, object: Object, close_on_exec: bool) -> Result<()> {
     Ok(())
 }
 
-#[inline]
+#[inline(always)]
 pub fn find(fd: RawFd) -> Option<Object> {
     let (table, key) = place(fd)?;
     table.lock().get(key).map(|entry| entry.object.clone())

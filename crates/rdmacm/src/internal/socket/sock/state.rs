@@ -317,7 +317,7 @@ impl<'a> Locked<'a> {
     }
 
     /// Tells the waiters what has changed, as unlocking would.
-    #[inline]
+    #[inline(always)]
     pub fn publish(&mut self) {
         // A client becomes ready without this lock. Asked in this order, it is one edge and not two.
         let events = self.events();

@@ -63,7 +63,7 @@ pub fn receive(
     if !discards && transport.machine().unread_count() > 0 {
         room.check()?;
     }
-    loop {
+    while room.remaining() > 0 {
         let moved = transport.peek(if peeks { *count } else { 0 }, room, discards);
         if moved == 0 {
             break;

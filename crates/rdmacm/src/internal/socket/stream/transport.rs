@@ -297,7 +297,7 @@ impl Transport {
     }
 
     /// Posts all that can go. With `flush`, nothing is kept back for merging.
-    #[inline]
+    #[inline(always)]
     pub fn pump(&mut self, flush: bool) {
         while self.status.is_working() {
             let Some(work) = self.machine.next_work(flush) else { break };
