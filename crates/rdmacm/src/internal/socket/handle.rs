@@ -3,7 +3,6 @@
 use std::ffi::c_int;
 use std::os::fd::RawFd;
 use std::task::Waker;
-use std::time::Instant;
 
 use abi::{Errno, Result};
 use os::buffers::{ReceiveBuffers, SendBuffers};
@@ -232,11 +231,6 @@ impl Socket {
     /// Neither waits nor makes a slow call. The library's threads do the rest.
     pub fn close_in_background(&self) {
         close::start(&mut self.0.lock());
-    }
-
-    /// After a close, waits until all is delivered or the connection is dead. False at `deadline`.
-    pub fn wait_for_delivery(&self, deadline: Instant) -> bool {
-        close::await_delivery(self.0.lock(), deadline)
     }
 
     /// Closes a socket whose descriptor the program has closed itself, and is already another's.

@@ -7,8 +7,8 @@ use abi::Result;
 use os::heap::Shared;
 
 use super::readiness::{Events, Wake};
+use super::sock::Sock;
 use super::sock::polling::{self, Waiter};
-use super::sock::{Sock, close};
 
 /// An error or a hang-up also ends a wait to read or to write.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -18,8 +18,6 @@ pub enum Interest {
     /// To send, or for the outcome of a connect.
     Write,
     Error,
-    /// After a close, until nothing is left to send.
-    Delivery,
 }
 
 /// Dropping it ends the wait.
@@ -44,13 +42,6 @@ impl Registration {
                 let has_failed = locked.events().intersects(Events::ERROR | Events::INVALID);
                 let begin = |locked| Waiter::begin(locked, wake, Events::empty());
                 (!has_failed).then(|| begin(&mut locked)).transpose()?
-            }
-            Interest::Delivery => {
-                let mut locked = sock.lock();
-                polling::prepare_to_wait(&mut locked);
-                // A closed socket's channel can go at any time, so the reactor's tick must do.
-                let begin = |locked| Waiter::begin_without_channel(locked, wake, Events::OUT);
-                (!close::is_delivered(&mut locked)).then(|| begin(&mut locked)).transpose()?
             }
         };
         Ok(waiter.map(|waiter| Self { sock: sock.clone(), waiter: Some(waiter) }))

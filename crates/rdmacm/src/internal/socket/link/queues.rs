@@ -31,7 +31,7 @@ impl IdQp {
             create_qp(&device, pd, cq, kind, cap).and_then(|qp| id.attach_qp(&qp).map(|()| qp));
         let qp = qp.map_err(|error| {
             let depth = cap.max_send_wr.max(cap.max_recv_wr);
-            logged(id, Failure::new(error, device.queue_problem(Queue::Qp, depth)))
+            explain::logged(id, Failure::new(error, device.queue_problem(Queue::Qp, depth)))
         })?;
         Ok(Self { qp, id: id.clone() })
     }
@@ -105,10 +105,5 @@ pub fn create_region(
 
 /// Logs that `action` could not pin so many bytes.
 pub fn out_of_memory(id: &SharedId, action: &'static str, bytes: usize) -> Failure {
-    logged(id, Failure::new(Errno::ENOMEM, Problem::PinMemory { action, bytes }))
-}
-
-fn logged(id: &SharedId, failure: Failure) -> Failure {
-    explain::warn(id, &failure);
-    failure
+    explain::logged(id, Failure::new(Errno::ENOMEM, Problem::PinMemory { action, bytes }))
 }

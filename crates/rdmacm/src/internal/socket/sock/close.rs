@@ -94,13 +94,13 @@ pub fn await_host(mut locked: Locked<'_>, began: Instant, limit: Duration) {
 }
 
 /// Whether a closed socket has nothing left to send.
-pub fn is_delivered(locked: &mut Locked<'_>) -> bool {
+fn is_delivered(locked: &mut Locked<'_>) -> bool {
     locked.refresh();
     locked.transport().is_none_or(|transport| transport.is_done_sending())
 }
 
 /// False if the time runs out.
-pub fn await_delivery(mut locked: Locked<'_>, deadline: Instant) -> bool {
+fn await_delivery(mut locked: Locked<'_>, deadline: Instant) -> bool {
     let (sock, mut wait) = (locked.sock(), Wait::new(Side::Send, Blocking::Until(deadline)));
     while !is_delivered(&mut locked) {
         if wait.sleep(locked) == Err(Errno::ETIMEDOUT) {

@@ -79,8 +79,7 @@ pub fn on_event(sock: &Sock, id: &SharedId, event: &Event<'_>) {
         return;
     }
     let step = match event.kind {
-        _ if event.is_neighbour_change => Ok(()),
-        RDMA_CM_EVENT_ADDR_CHANGE => Ok(()),
+        _ if event.is_notice() => Ok(()),
         RDMA_CM_EVENT_ADDR_RESOLVED => resolve_route(sock, id),
         RDMA_CM_EVENT_ROUTE_RESOLVED => request(sock, id),
         RDMA_CM_EVENT_ESTABLISHED => establish(&mut sock.lock(), id, event.private_data()),

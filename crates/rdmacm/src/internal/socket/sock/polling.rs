@@ -84,17 +84,8 @@ pub struct Waiter {
 impl Waiter {
     /// Call [`prepare_to_wait`] first, under the same lock.
     pub fn begin(locked: &mut Locked<'_>, wake: Wake, interest: Events) -> Result<Self> {
-        let waiter = Self::begin_without_channel(locked, wake, interest)?;
-        Ok(Self { channel: begin_cq_wait(locked), ..waiter })
-    }
-
-    /// While the caller polls, such a waiter hears of a completion only after a call or a tick.
-    pub fn begin_without_channel(
-        locked: &mut Locked<'_>,
-        wake: Wake,
-        interest: Events,
-    ) -> Result<Self> {
-        Ok(Self { id: locked.watchers().add_waiter(wake, interest)?, channel: None })
+        let id = locked.watchers().add_waiter(wake, interest)?;
+        Ok(Self { id, channel: begin_cq_wait(locked) })
     }
 
     /// As [`Self::begin`] with its preparation, unless an event of `interest` holds.
