@@ -20,8 +20,7 @@ const RESOLVE_TIMEOUT_MS: u32 = 2000;
 
 /// For a failure of an id that the program never sees.
 fn logged(id: &CmId, failure: Failure) -> Errno {
-    explain::warn(id.names(), &failure);
-    failure.errno()
+    explain::logged(id.names(), failure).errno()
 }
 
 /// # Safety

@@ -8,14 +8,14 @@ use abi::cma::*;
 use abi::verbs::ibv_context;
 use rdmacm::internal::cm::{EventName, device, explain};
 
-use super::{export, logged, on_id, required, status};
+use super::{export, on_id, required, status};
 use crate::cma::channel::OwnedChannel;
 use crate::cma::{device_lists, event_table, events};
 use crate::exposed::member;
 
 #[unsafe(no_mangle)]
 extern "C" fn rdma_create_event_channel() -> *mut rdma_event_channel {
-    export(ptr::null_mut(), || OwnedChannel::open().map(OwnedChannel::into_raw).map_err(logged))
+    export(ptr::null_mut(), || Ok(OwnedChannel::open().map_err(explain::logged_alone)?.into_raw()))
 }
 
 #[unsafe(no_mangle)]
@@ -65,7 +65,8 @@ extern "C" fn rdma_event_str(event: rdma_cm_event_type) -> *const c_char {
 #[unsafe(no_mangle)]
 unsafe extern "C" fn rdma_get_devices(num_devices: *mut c_int) -> *mut *mut ibv_context {
     let (list, count) = export((ptr::null_mut(), 0), || {
-        let devices = device::all(|failure| explain::warn_alone(&failure)).map_err(logged)?;
+        let devices =
+            device::all(|failure| explain::warn_alone(&failure)).map_err(explain::logged_alone)?;
         // SAFETY: there is room for every device and the null that ends the list.
         unsafe {
             let list =

@@ -10,10 +10,10 @@ use libc::sockaddr;
 use os::cancel;
 use os::net::read_address;
 use proto::address::Address;
-use rdmacm::internal::cm::usual_qp_type;
+use rdmacm::internal::cm::{explain, usual_qp_type};
 
 use super::addrinfo::read_info;
-use super::{bytes, logged, on_id, required, status};
+use super::{bytes, on_id, required, status};
 use crate::cma::id::CmId;
 use crate::cma::{endpoint, lifecycle, synchronous};
 use crate::exposed::{Exposed, member};
@@ -30,7 +30,7 @@ unsafe extern "C" fn rdma_create_id(
         let id = required(id)?;
         id.set(
             CmId::create(channel, context, ps, usual_qp_type(ps))
-                .map_err(logged)?
+                .map_err(explain::logged_alone)?
                 .public()
                 .as_ptr(),
         );
@@ -64,7 +64,7 @@ unsafe extern "C" fn rdma_create_ep(
         let info = read_info(res.as_ref().ok_or(Errno::EINVAL)?)?;
         let (id, attr) = (required(id)?, Exposed::from_ptr(qp_init_attr));
         let created = cancel::owning(info, |info| endpoint::create(info, pd, attr));
-        id.set(created.map_err(logged)?.public().as_ptr());
+        id.set(created.map_err(explain::logged_alone)?.public().as_ptr());
         Ok(())
     })
 }

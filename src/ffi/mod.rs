@@ -23,7 +23,7 @@ use abi::{Errno, Result};
 use os::cancel;
 use os::log::{self, Level, debug};
 use rdmacm::internal::cm::explain;
-use rdmacm::internal::diagnose::{self, Failure};
+use rdmacm::internal::diagnose;
 
 /// Runs the body of an export, and turns an error into `failure` with errno set.
 #[inline]
@@ -37,12 +37,6 @@ fn export<T>(failure: T, body: impl FnOnce() -> Result<T>) -> T {
 /// An export that returns 0 or -1.
 fn status(body: impl FnOnce() -> Result<()>) -> c_int {
     export(-1, || body().map(|()| 0))
-}
-
-/// Logs a failure that is no id's.
-fn logged(failure: Failure) -> Errno {
-    explain::warn_alone(&failure);
-    failure.errno()
 }
 
 /// An export that acts on a live id and returns 0 or -1.

@@ -85,10 +85,9 @@ impl Probe {
             let raw = RawEvent::fetch(self.channel.fd())?;
             if let Some(event) =
                 self.id.handle_event(&raw, qp.as_ref().map(|qp| qp as &dyn QueuePair))
-                && !event.is_neighbour_change
-                && event.kind != RDMA_CM_EVENT_ADDR_CHANGE
+                && !event.is_notice()
             {
-                return event.failure.map_or_else(|| Ok(event.outcome()?), Err);
+                return event.result();
             }
         }
     }

@@ -8,12 +8,12 @@ use std::{fmt, io};
 use abi::Errno;
 use abi::cma::*;
 use abi::verbs::IBV_QPT_RC;
-use os::{fd, poll};
+use os::poll;
 use proto::address::Address;
 
 use super::port::Port;
 use crate::internal::cm::{Channel, Id, Placement, QueuePair, RawEvent, explain, fresh_uid};
-use crate::internal::diagnose::{self, Explain, Failure, Problem};
+use crate::internal::diagnose::{Explain, Failure, Problem};
 use crate::{address, error};
 
 pub struct Endpoint {
@@ -28,12 +28,6 @@ pub struct Answer {
     pub private_data: Vec<u8>,
 }
 
-fn open_channel() -> diagnose::Result<Channel> {
-    let channel = Channel::open()?;
-    fd::set_nonblocking(channel.fd())?;
-    Ok(channel)
-}
-
 fn socket_addr(address: Option<Address>) -> io::Result<SocketAddr> {
     let address = address.ok_or(io::ErrorKind::NotConnected)?;
     Ok(address::from_core(&address).map_err(Failure::from)?)
@@ -41,14 +35,11 @@ fn socket_addr(address: Option<Address>) -> io::Result<SocketAddr> {
 
 impl Endpoint {
     pub fn new() -> io::Result<Self> {
-        let opened = open_channel().and_then(|channel| {
+        let opened = Channel::open_nonblocking().and_then(|channel| {
             let id = Id::create(channel.fd(), fresh_uid(), RDMA_PS_TCP, IBV_QPT_RC)?;
             Ok(Self { id, channel: Some(channel) })
         });
-        opened.map_err(|failure| {
-            explain::warn_alone(&failure);
-            failure.into()
-        })
+        Ok(opened.map_err(explain::logged_alone)?)
     }
 
     /// Runs a call on the id, and logs its failure.
@@ -56,11 +47,7 @@ impl Endpoint {
         &mut self,
         call: impl FnOnce(&mut Id) -> Result<T, E>,
     ) -> io::Result<T> {
-        call(&mut self.id).map_err(|error| {
-            let failure = error.into();
-            explain::warn(self.id.names(), &failure);
-            failure.into()
-        })
+        Ok(call(&mut self.id).map_err(|error| explain::logged(self.id.names(), error.into()))?)
     }
 
     pub fn initialise_qp(&mut self, qp: &dyn QueuePair) -> io::Result<()> {
@@ -112,16 +99,12 @@ impl Endpoint {
     }
 
     fn handle(&mut self, raw: &RawEvent, qp: Option<&dyn QueuePair>) -> io::Result<Option<Answer>> {
-        let Some(event) = self.id.handle_event(raw, qp) else { return Ok(None) };
-        if event.is_neighbour_change || event.kind == RDMA_CM_EVENT_ADDR_CHANGE {
+        let Some(event) = self.id.handle_event(raw, qp).filter(|event| !event.is_notice()) else {
             return Ok(None);
-        }
-        match event.failure.or(event.outcome().err().map(Failure::from)) {
-            Some(failure) => Err(error::with_private_data(failure, event.private_data())),
-            None => {
-                Ok(Some(Answer { kind: event.kind, private_data: event.private_data().into() }))
-            }
-        }
+        };
+        let private_data = event.private_data();
+        event.result().map_err(|failure| error::with_private_data(failure, private_data))?;
+        Ok(Some(Answer { kind: event.kind, private_data: private_data.into() }))
     }
 
     /// The next request to this listener, if one has come, with its event.
@@ -133,7 +116,7 @@ impl Endpoint {
             }
             let mut channel = None;
             let admitted = self.id.admit(&raw, || {
-                let fd = channel.insert(open_channel()?).fd();
+                let fd = channel.insert(Channel::open_nonblocking()?).fd();
                 Ok(Placement { uid: fresh_uid(), channel: Some(fd) })
             });
             match admitted {

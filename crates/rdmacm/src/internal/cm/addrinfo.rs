@@ -15,7 +15,7 @@ use super::device::{self, Device};
 use super::event::{RawEvent, fresh_uid};
 use super::explain;
 use super::id::Id;
-use crate::internal::diagnose::{Failure, Result};
+use crate::internal::diagnose::Result;
 use crate::internal::resolve::{self, AddrInfo, LookupError};
 
 #[derive(Clone, Copy)]
@@ -41,10 +41,7 @@ impl<'a> Query<'a> {
 
     /// Logs its failures, since the error has no room for their causes. A cancellation point.
     pub fn run(&self) -> std::result::Result<Vec<AddrInfo>, LookupError> {
-        let logged = |failure: Failure| {
-            explain::warn_alone(&failure);
-            failure.errno()
-        };
+        let logged = |failure| explain::logged_alone(failure).errno();
         let service = self.for_administrator()?;
         device::require_any().map_err(logged)?;
         match service {
@@ -86,7 +83,7 @@ fn query_subnet(device: &Device, port: u8, service: &CStr) -> Result<Vec<AddrInf
         loop {
             let raw = RawEvent::fetch(channel.fd())?;
             if let Some(event) = id.handle_event(&raw, None)
-                && event.kind != RDMA_CM_EVENT_ADDR_CHANGE
+                && !event.is_notice()
             {
                 event.outcome()?;
                 return Ok(id.take_lookup(|found| Ok(std::mem::take(found)))?);

@@ -33,6 +33,13 @@ impl Channel {
         }
     }
 
+    /// One on which a fetch gives EAGAIN in place of sleeping.
+    pub fn open_nonblocking() -> Result<Self> {
+        let channel = Self::open()?;
+        fd::set_nonblocking(channel.fd())?;
+        Ok(channel)
+    }
+
     pub fn fd(&self) -> RawFd {
         self.0.raw()
     }

@@ -169,6 +169,16 @@ impl<'a> Event<'a> {
         }
     }
 
+    /// As [`Self::outcome`], with the cause. A device's removal is a failure too.
+    pub fn result(&self) -> Result<(), Failure> {
+        self.failure.map_or_else(|| Ok(self.outcome()?), Err)
+    }
+
+    /// Whether it only tells of a change in the network, and so ends no step.
+    pub fn is_notice(&self) -> bool {
+        self.is_neighbour_change || self.kind == RDMA_CM_EVENT_ADDR_CHANGE
+    }
+
     /// Turns the event into `error_kind` if the library's part of it has failed.
     pub(super) fn fail_on(
         &mut self,

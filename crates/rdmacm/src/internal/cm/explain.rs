@@ -40,6 +40,18 @@ pub fn warn_alone(failure: &Failure) {
     });
 }
 
+/// As [`warn`], for a failure that is passed on.
+pub fn logged(subject: impl Display, failure: Failure) -> Failure {
+    warn(subject, &failure);
+    failure
+}
+
+/// As [`warn_alone`], for a failure that is passed on.
+pub fn logged_alone(failure: Failure) -> Failure {
+    warn_alone(&failure);
+    failure
+}
+
 #[derive(Default)]
 struct ThisHost {
     probe_channel: OnceCell<Option<Channel>>,

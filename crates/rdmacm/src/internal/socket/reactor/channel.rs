@@ -11,7 +11,6 @@ use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 
 use abi::Result;
 use abi::cma::{rdma_cm_event_type, rdma_port_space};
-use os::fd;
 use os::heap::Shared;
 use os::sync::Mutex;
 use os::table::Table;
@@ -19,7 +18,7 @@ use os::table::Table;
 use super::id::SharedId;
 use super::token::Token;
 use crate::internal::cm::{self, Channel, Event, Id, RawEvent, device, explain};
-use crate::internal::diagnose::{self, Failure};
+use crate::internal::diagnose;
 
 thread_local! {
     /// The serial number of the channel that this thread last tried, and whether it was admitted.
@@ -33,11 +32,6 @@ pub fn become_worker(context_set: u32) {
     device::use_context_set(context_set);
 }
 
-fn logged(failure: Failure) -> Failure {
-    explain::warn_alone(&failure);
-    failure
-}
-
 pub struct EventChannel {
     channel: Channel,
     /// By uid, each with the source that gets its events.
@@ -49,8 +43,7 @@ pub struct EventChannel {
 impl EventChannel {
     pub fn open() -> diagnose::Result<Shared<Self>> {
         static NEXT: AtomicU32 = AtomicU32::new(1);
-        let channel = Channel::open().map_err(logged)?;
-        fd::set_nonblocking(channel.fd())?;
+        let channel = Channel::open_nonblocking().map_err(explain::logged_alone)?;
         let (ids, serial) = (Mutex::default(), NEXT.fetch_add(1, Ordering::Relaxed));
         Ok(Shared::new(Self { channel, ids, serial, is_lost: AtomicBool::new(false) })?)
     }
@@ -85,7 +78,7 @@ impl SocketId {
     ) -> diagnose::Result<Self> {
         let id =
             Id::create(channel.fd(), cm::fresh_uid(), port_space, cm::usual_qp_type(port_space));
-        Ok(Self::new(id.map_err(logged)?, channel, owner)?)
+        Ok(Self::new(id.map_err(explain::logged_alone)?, channel, owner)?)
     }
 
     fn new(id: Id, channel: Shared<EventChannel>, owner: Token) -> Result<Self> {
