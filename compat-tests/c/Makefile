@@ -29,7 +29,10 @@ $(ARCHIVES): $(OUT)/%.a: $$(call objects,$$*/*.c)
 # A program is also linked to its suite's preload, so that it can call into it.
 $(PROGRAMS): %: %.o $$(@D)/support.a $(OUT)/support.a $$(filter $$(@D)/preload.so,$(PRELOADS))
 	$(CC) -pthread -o $@ -Wl,--no-as-needed,--allow-shlib-undefined,--start-group $^ \
-		-Wl,--end-group $(LIBRDMACM) -libverbs
+		-Wl,--end-group $(LINK_MODE) $(LIBRDMACM) -libverbs
+
+# Like the programs that people run under librspreload.so, these load no RDMA library of their own.
+$(OUT)/preload/%: LINK_MODE := -Wl,--as-needed
 
 # Without short_path and verbs_calls, whose wrappers suit only their own cases.
 $(OUT)/memcheck: $(filter-out %/short_path.o %/verbs_calls.o,$(call objects,memcheck.c differential/*.c)) $(OUT)/support.a

@@ -1,4 +1,4 @@
-/* The calls that rsockets lack, on a connection. */
+/* The calls that the socket suites lack, on a connection that is on RDMA. */
 #include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/sendfile.h>
@@ -6,7 +6,7 @@
 #include <sys/syscall.h>
 
 #include "preload/transcript.h"
-#include "support/family.h"
+#include "support/transport.h"
 
 static int unread(int fd)
 {
@@ -18,7 +18,7 @@ static int unread(int fd)
 
 CASE(ioctl_and_fcntl64)
 {
-	struct pair pair = open_pair();
+	struct pair pair = open_moved_pair();
 	char bytes[8];
 
 	OK(ioctl(pair.server, FIONBIO, &(int){ 1 }));
@@ -40,7 +40,7 @@ CASE(ioctl_and_fcntl64)
 
 CASE(fionread_counts_what_came_before_a_reset_and_leaves_the_error)
 {
-	struct pair pair = open_pair();
+	struct pair pair = open_moved_pair();
 
 	deliver(pair.client, pair.server, "12345");
 	abort_connection(pair.client);
@@ -60,18 +60,19 @@ CASE(accept4_and_fstat)
 	int server = accept4(listener, &peer.any, &size, SOCK_NONBLOCK | SOCK_CLOEXEC);
 	struct stat one, copy, other;
 
-	check_transport(server);
 	CHECK(size == size_of(peer) && same_address(peer, local_name(client)));
 	CHECK_EQ(fcntl(server, F_GETFD), FD_CLOEXEC);
 	CHECK_EQ(fcntl(client, F_GETFD), 0);
 	CHECK_ERRNO(receive_byte(server), EAGAIN);
 	CHECK(!fstat(server, &one) && !fstat(dup(server), &copy) && !fstat(client, &other));
 	CHECK(S_ISSOCK(one.st_mode) && one.st_ino == copy.st_ino && one.st_ino != other.st_ino);
+	move_pair(client, server);
+	CHECK_ERRNO(receive_byte(server), EAGAIN);
 }
 
 CASE(duplicates_share_one_socket)
 {
-	struct pair pair = open_pair();
+	struct pair pair = open_moved_pair();
 	int copies[] = { pair.server, dup(pair.server), dup2(pair.server, 30),
 			 dup3(pair.server, 31, O_CLOEXEC), fcntl(pair.server, F_DUPFD, 32),
 			 fcntl64(pair.server, F_DUPFD_CLOEXEC, 33) };
@@ -92,7 +93,7 @@ CASE(duplicates_from_before_connect_and_listen)
 
 	OK(connect_to(client, local_name(listening(listener))));
 	CHECK(!close(listener) && !close(client));
-	CHECK(talks(client_copy, take(listener_copy)));
+	move_pair(client_copy, take(listener_copy));
 }
 
 CASE(every_way_of_closing_ends_the_stream)
@@ -102,6 +103,7 @@ CASE(every_way_of_closing_ends_the_stream)
 	for (int way = 0; way < 5; way++) {
 		struct pair pair = pair_of(listener, tcp_socket());
 
+		move_pair(pair.client, pair.server);
 		send_text(pair.server, "last");
 		if (way == 0)
 			OK(close_range(pair.server, pair.server, 0));
@@ -120,7 +122,7 @@ CASE(every_way_of_closing_ends_the_stream)
 
 CASE(sendmmsg_and_recvmmsg)
 {
-	struct pair pair = open_pair();
+	struct pair pair = open_moved_pair();
 	char bytes[] = "abcdef";
 	struct iovec parts[] = { { bytes, 2 }, { bytes + 2, 4 }, { bytes, 1 } };
 	struct mmsghdr messages[3] = { 0 };
@@ -143,7 +145,7 @@ static long receive_span(int fd)
 
 CASE(sendfile_follows_the_offset_or_the_position)
 {
-	struct pair pair = open_pair();
+	struct pair pair = open_moved_pair();
 	struct task *receiver = task_start(receive_span, pair.server);
 	int file = memfd_create("payload", 0);
 	off_t offset = 1000;
@@ -162,7 +164,7 @@ CASE(sendfile_follows_the_offset_or_the_position)
 
 CASE(fortified_forms)
 {
-	struct pair pair = open_pair();
+	struct pair pair = open_moved_pair();
 	struct pollfd entry = { pair.server, POLLIN, 0 };
 	char bytes[4] = "";
 
@@ -174,25 +176,6 @@ CASE(fortified_forms)
 	CHECK_EQ(__recvfrom_chk(pair.server, bytes + 2, 1, 2, 0, NULL, NULL), 1);
 	CHECK(!strcmp(bytes, "abc"));
 	CHECK_EQ(reap(IN_CHILD(__read_chk(pair.server, bytes, 5, 4))) & 127, SIGABRT);
-}
-
-CASE(stdio_and_splice)
-{
-	struct pair pair = open_pair();
-	FILE *stream = fdopen(pair.server, "r");
-	char line[16];
-	int ends[2];
-
-	CHECK_EQ(dprintf(pair.client, "%s %d\n", "line", 1), 7);
-	CHECK(fgets(line, sizeof(line), stream) && !strcmp(line, "line 1\n"));
-	CHECK(same_address(peer_name(pair.server), local_name(pair.client)));
-	OK(set_option(pair.server, IPPROTO_TCP, TCP_NODELAY, 1));
-	fclose(stream);
-
-	pair = pair_of(pair.listener, tcp_socket());
-	CHECK(!pipe(ends) && write(ends[1], "piped", 5) == 5);
-	CHECK_EQ(splice(ends[0], NULL, pair.client, NULL, 5, 0), 5);
-	CHECK(receives(pair.server, "piped"));
 }
 
 static const sigset_t no_signals;
@@ -224,7 +207,7 @@ static long by_epoll_pwait2(int fd)
 CASE(waits_with_a_signal_mask)
 {
 	long (*const waits[])(int) = { by_ppoll, by_pselect, by_epoll_pwait, by_epoll_pwait2 };
-	struct pair pair = open_pair();
+	struct pair pair = open_moved_pair();
 	sigset_t blocked;
 
 	CHECK(!sigemptyset(&blocked) && !sigaddset(&blocked, SIGUSR1));
@@ -258,7 +241,7 @@ static long run_echo(int fd)
 
 CASE(a_busy_connection_hides_no_other_member)
 {
-	struct pair pair = open_pair();
+	struct pair pair = open_moved_pair();
 	int set = set_of(pair.client, EPOLLIN), ends[2];
 	char byte = 0;
 
@@ -281,7 +264,7 @@ CASE(a_busy_connection_hides_no_other_member)
 
 CASE(a_set_is_shared_by_its_duplicates)
 {
-	struct pair pair = open_pair();
+	struct pair pair = open_moved_pair();
 	int set = epoll_create1(0), copy = dup(set);
 	struct task *waiter = task_block(wait_on_set, set);
 
@@ -298,7 +281,11 @@ CASE(a_socket_may_join_a_set_before_it_listens_or_connects)
 
 	CHECK_ERRNO(connect_to(client, local_name(listening(listener))), EINPROGRESS);
 	CHECK_EQ(next_ready(accepting), listener);
-	send_text(take(listener), "x");
+
+	int server = take(listener);
+
+	move_pair(server, client);
+	send_text(server, "x");
 	CHECK_EQ(next_ready(reading), client);
 	CHECK(receives(client, "x"));
 }

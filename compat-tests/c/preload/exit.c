@@ -1,10 +1,10 @@
 /* What libraries write while the process exits must arrive, whatever the descriptor. */
 #include "preload/last_words.h"
-#include "support/family.h"
+#include "support/transport.h"
 
 #define ALL_STAGES "destructor handler last "
 
-/* Small writes in a row, which an rsocket merges. */
+/* Small writes in a row, which may be merged. */
 enum { BURST = 300, PIECE = 50 };
 
 static int connection, file;
@@ -22,7 +22,7 @@ static void write_everywhere(const char *stage)
 			_exit(4);
 }
 
-static void exit_directly(int fd)
+static void exit_with_words(int fd)
 {
 	connection = fd;
 	file = creat("file", 0600);
@@ -32,10 +32,10 @@ static void exit_directly(int fd)
 	exit(0);
 }
 
-static void exit_relayed(int fd)
+static void exit_returned(int fd)
 {
 	CHECK(fdopen(fd, "r+"));
-	exit_directly(fd);
+	exit_with_words(fd);
 }
 
 static long sleep_for_ever(int unused)
@@ -43,16 +43,16 @@ static long sleep_for_ever(int unused)
 	return unused + pause();
 }
 
-static void exit_directly_with_a_thread(int fd)
+static void exit_with_a_thread(int fd)
 {
 	task_start(sleep_for_ever, 0);
-	exit_directly(fd);
+	exit_with_words(fd);
 }
 
-static void exit_relayed_with_a_thread(int fd)
+static void exit_returned_with_a_thread(int fd)
 {
 	task_start(sleep_for_ever, 0);
-	exit_relayed(fd);
+	exit_returned(fd);
 }
 
 static bool holds_all_stages(const char *path)
@@ -62,34 +62,52 @@ static bool holds_all_stages(const char *path)
 	return read(open(path, O_RDONLY), text, sizeof(text) - 1) > 0 && !strcmp(text, ALL_STAGES);
 }
 
+static void (*way_to_exit)(int fd);
+
+static void exit_that_way(struct endpoint *end, size_t)
+{
+	way_to_exit(end->fd);
+}
+
+static struct connection start_exit(void (*body)(int fd))
+{
+	way_to_exit = body;
+
+	struct connection ends = moved(open_connection());
+
+	begin(ends.server, exit_that_way, 0);
+	return ends;
+}
+
 static void check_exit(void (*body)(int fd))
 {
-	struct peer peer = peer_fork(body);
-	int fd = peer_accept(peer);
+	struct connection ends = start_exit(body);
+	int fd = ends.client->fd;
 
 	CHECK(receives(fd, ALL_STAGES) && receives_pattern(fd, BURST * PIECE));
-	peer_await_exit(peer);
+	OK(next_receive(fd));
+	OK(reap(pid_of(ends.server)));
 	CHECK(holds_all_stages("file") && holds_all_stages("stream"));
 }
 
-CASE(with_a_direct_connection)
+CASE(with_a_connection_on_rdma)
 {
-	check_exit(exit_directly);
+	check_exit(exit_with_words);
 }
 
-CASE(with_a_relayed_connection)
+CASE(with_a_connection_that_has_returned)
 {
-	check_exit(exit_relayed);
+	check_exit(exit_returned);
 }
 
-CASE(with_a_direct_connection_and_a_thread)
+CASE(with_a_connection_on_rdma_and_a_thread)
 {
-	check_exit(exit_directly_with_a_thread);
+	check_exit(exit_with_a_thread);
 }
 
-CASE(with_a_relayed_connection_and_a_thread)
+CASE(with_a_connection_that_has_returned_and_a_thread)
 {
-	check_exit(exit_relayed_with_a_thread);
+	check_exit(exit_returned_with_a_thread);
 }
 
 static void print_to_the_stream(const char *stage)
@@ -107,10 +125,10 @@ static void exit_with_a_stream(int fd)
 
 CASE(a_stream_on_a_connection_is_flushed_last)
 {
-	struct peer peer = peer_fork(exit_with_a_stream);
-	int fd = peer_accept(peer);
+	struct connection ends = start_exit(exit_with_a_stream);
+	int fd = ends.client->fd;
 
 	CHECK(receives(fd, ALL_STAGES));
 	OK(next_receive(fd));
-	peer_await_exit(peer);
+	OK(reap(pid_of(ends.server)));
 }

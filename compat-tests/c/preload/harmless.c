@@ -3,7 +3,7 @@
 #include <sys/time.h>
 
 #include "preload/transcript.h"
-#include "support/family.h"
+#include "support/transport.h"
 
 CASE(each_call_may_come_first_in_a_constructor)
 {
@@ -28,7 +28,7 @@ static void transcribe_on_signal(int number)
 
 CASE(calls_beside_an_rdma_connection)
 {
-	struct pair pair = open_pair();
+	struct pair pair = open_moved_pair();
 
 	set_of(pair.server, EPOLLIN);
 	transcribe_calls();
@@ -37,7 +37,7 @@ CASE(calls_beside_an_rdma_connection)
 
 CASE(calls_in_a_handler_that_interrupts_an_rdma_call)
 {
-	struct pair pair = open_pair();
+	struct pair pair = open_moved_pair();
 	struct task *receiver = task_block(receive_byte, pair.server);
 
 	OK(sigaction(SIGUSR2, &(struct sigaction){ .sa_handler = transcribe_on_signal }, NULL));
@@ -48,7 +48,7 @@ CASE(calls_in_a_handler_that_interrupts_an_rdma_call)
 
 CASE(calls_after_vfork)
 {
-	struct pair pair = open_pair();
+	struct pair pair = open_moved_pair();
 	pid_t child = vfork();
 
 	if (!child) {
@@ -62,12 +62,12 @@ CASE(calls_after_vfork)
 	OK(reap(child));
 	CHECK(talks(pair.client, pair.server));
 	pair = pair_of(pair.listener, tcp_socket());
-	CHECK(talks(pair.client, pair.server));
+	move_pair(pair.client, pair.server);
 }
 
 CASE(low_numbers_stay_the_programs)
 {
-	struct pair first = open_pair(), second = pair_of(first.listener, tcp_socket());
+	struct pair first = open_moved_pair(), second = pair_of(first.listener, tcp_socket());
 	int next = dup(STDOUT_FILENO);
 
 	printf("%d %d %d %d %d %d\n", first.listener, first.client, first.server, second.client,
@@ -79,7 +79,7 @@ CASE(low_numbers_stay_the_programs)
 
 CASE(closing_every_other_descriptor_breaks_nothing)
 {
-	struct pair pair = open_pair();
+	struct pair pair = open_moved_pair();
 	int closed = 0;
 
 	for (int fd = pair.server + 1; fd < 1024; fd++)
@@ -89,12 +89,12 @@ CASE(closing_every_other_descriptor_breaks_nothing)
 	closefrom(pair.server + 1);
 	CHECK(talks(pair.client, pair.server));
 	pair = pair_of(pair.listener, tcp_socket());
-	CHECK(talks(pair.client, pair.server));
+	move_pair(pair.client, pair.server);
 }
 
 CASE(a_set_without_rdma_members_is_the_kernels)
 {
-	struct pair pair = open_pair();
+	struct pair pair = open_moved_pair();
 	int ends[2];
 	char command[128];
 
@@ -112,7 +112,7 @@ static void exit_at_once(int number)
 
 static void stream_until_alarm(int microseconds)
 {
-	struct pair pair = open_pair();
+	struct pair pair = open_moved_pair();
 	char byte = 0;
 
 	signal(SIGALRM, exit_at_once);
@@ -135,6 +135,7 @@ static long converse(int listener)
 {
 	struct pair pair = pair_of(listener, tcp_socket());
 
+	move_pair(pair.client, pair.server);
 	return printf("they talk: %d\n", talks(pair.client, pair.server));
 }
 

@@ -1,280 +1,133 @@
-/* A socket that limits who its peer may be has no RDMA side, which would let anybody in. */
-#include <linux/bpf.h>
+/* RDMA would ignore what restricts or steers a socket's packets, so such a socket stays on TCP. */
 #include <linux/filter.h>
-#include <linux/xfrm.h>
-#include <net/if.h>
-#include <sys/syscall.h>
 
-#include "machine.h"
-#include "said.h"
-#include "support/family.h"
+#include "support/transport.h"
 
-typedef __typeof__(setsockopt) setter;
-
-/* An IPv6 socket at an IPv4 address takes the options of both families, but for IP_XFRM_POLICY. */
-static int family = AF_INET6;
-
-static int md5_key(setter *set, int fd, int name)
+static int set_key(int fd, union address peer)
 {
 	struct tcp_md5sig key = { .tcpm_keylen = 4, .tcpm_key = "test" };
-	union address peer = mapped(server_address(AF_INET));
 
 	memcpy(&key.tcpm_addr, &peer, sizeof(peer));
-	return set(fd, IPPROTO_TCP, name, &key, sizeof(key));
+	return setsockopt(fd, IPPROTO_TCP, TCP_MD5SIG, &key, sizeof(key));
 }
 
-static int classic_program(setter *set, int fd, int name)
+static int set_filter(int fd, uint32_t kept_bytes)
 {
-	struct sock_filter drop = BPF_STMT(BPF_RET | BPF_K, 0);
+	struct sock_filter verdict = BPF_STMT(BPF_RET | BPF_K, kept_bytes);
+	struct sock_fprog program = { 1, &verdict };
 
-	return set(fd, SOL_SOCKET, name, &(struct sock_fprog){ 1, &drop }, sizeof(struct sock_fprog));
+	return setsockopt(fd, SOL_SOCKET, SO_ATTACH_FILTER, &program, sizeof(program));
 }
 
-static int extended_program(setter *set, int fd, int name)
+static int filter(int fd)
 {
-	struct bpf_insn drop[] = { { .code = BPF_ALU64 | BPF_MOV | BPF_K }, { .code = BPF_JMP | BPF_EXIT } };
-	union bpf_attr request;
-
-	memset(&request, 0, sizeof(request));
-	request.prog_type = BPF_PROG_TYPE_SOCKET_FILTER;
-	request.insn_cnt = COUNT(drop);
-	request.insns = (uintptr_t)drop;
-	request.license = (uintptr_t) "BSD";
-
-	int program = syscall(SYS_bpf, BPF_PROG_LOAD, &request, sizeof(request));
-
-	return program < 0 ? -1 : set(fd, SOL_SOCKET, name, &program, sizeof(program)) | close(program);
+	return set_filter(fd, UINT32_MAX);
 }
 
-static int distance(setter *set, int fd, int name)
+static int distance(int fd)
 {
-	return set(fd, name == IP_MINTTL ? IPPROTO_IP : IPPROTO_IPV6, name, &(int){ 255 }, sizeof(int));
+	return set_option(fd, IPPROTO_IP, IP_MINTTL, 2);
 }
 
-static int ipsec_policy(setter *set, int fd, int name)
+static int mark(int fd)
 {
-	struct xfrm_userpolicy_info block = { .sel.family = family, .action = XFRM_POLICY_BLOCK };
-
-	return set(fd, name == IP_XFRM_POLICY ? IPPROTO_IP : IPPROTO_IPV6, name, &block, sizeof(block));
+	return set_option(fd, SOL_SOCKET, SO_MARK, 7);
 }
 
-static int interface(setter *set, int fd, int name)
+static int interface(int fd)
 {
-	int index = if_nametoindex("lo");
+	const char *name = case_setting("COMPAT_NETDEV");
 
-	return name == SO_BINDTODEVICE ? set(fd, SOL_SOCKET, name, "lo", 3) :
-					 set(fd, SOL_SOCKET, name, &index, sizeof(index));
+	return setsockopt(fd, SOL_SOCKET, SO_BINDTODEVICE, name, strlen(name));
 }
 
-static const struct restriction {
-	int (*impose)(setter *set, int fd, int name);
-	int name;
-	const char *label;
-	bool kernel_reports_it;
-} restrictions[] = {
-#define ROW(impose, name, reported) { impose, name, #name, reported }
-	ROW(md5_key, TCP_MD5SIG, true),
-	ROW(md5_key, TCP_MD5SIG_EXT, true),
-	ROW(classic_program, SO_ATTACH_FILTER, true),
-	ROW(extended_program, SO_ATTACH_BPF, true),
-	ROW(classic_program, SO_ATTACH_REUSEPORT_CBPF, false),
-	ROW(extended_program, SO_ATTACH_REUSEPORT_EBPF, false),
-	ROW(distance, IP_MINTTL, true),
-	ROW(distance, IPV6_MINHOPCOUNT, true),
-	ROW(ipsec_policy, IP_XFRM_POLICY, false),
-	ROW(ipsec_policy, IPV6_XFRM_POLICY, false),
-	ROW(interface, SO_BINDTODEVICE, true),
-	ROW(interface, SO_BINDTOIFINDEX, true),
-};
+static int (*const restrictions[])(int fd) = { filter, distance, mark, interface };
 
-static void impose(const struct restriction *restriction, setter *set, int fd)
+static struct connection connection_of(struct pair pair)
 {
-	if (restriction->impose(set, fd, restriction->name))
-		FAIL("cannot set %s", restriction->label);
+	return (struct connection){ endpoint_of(pair.client), endpoint_of(pair.server) };
 }
 
-static void for_each(void (*check)(const struct restriction *))
+/* They are kept busy for as long as it takes a connection without restrictions to move, twice. */
+static void check_all_stay_on_tcp(const struct connection *all, int count)
 {
-	case_setting("COMPAT_DISPOSABLE");
-	machine_run("modprobe xfrm_user");
-	said_start("info");
-	for (int i = 0; i < COUNT(restrictions); i++) {
-		fprintf(stderr, "%s\n", restrictions[i].label);
-		family = restrictions[i].name == IP_XFRM_POLICY ? AF_INET : AF_INET6;
-		check(&restrictions[i]);
+	for (int control = 0; control < 2; control++) {
+		for (int i = 0; i < count; i++) {
+			fprintf(stderr, "connection %d\n", i);
+			check_stays_on_tcp(all[i], 0);
+		}
+		if (!control)
+			open_moved_pair();
 	}
 }
 
-static int socket_at(union address address)
+CASE(on_a_client)
 {
-	int fd = new_socket(family, SOCK_STREAM | SOCK_NONBLOCK);
+	struct connection all[COUNT(restrictions)];
 
-	CHECK(!set_option(fd, SOL_SOCKET, SO_REUSEPORT, 1) && !bind_to(fd, address));
-	return fd;
+	need_root();
+	for (int i = 0; i < COUNT(all); i++) {
+		int client = tcp_socket();
+
+		OK(restrictions[i](client));
+		all[i] = connection_of(pair_of(open_listener(), client));
+	}
+	check_all_stay_on_tcp(all, COUNT(all));
 }
 
-static int local_socket(void)
+CASE(on_a_listener_by_another_process)
 {
-	union address address = server_address(AF_INET);
+	struct connection all[COUNT(restrictions)];
 
-	return socket_at(family == AF_INET ? address : mapped(address));
+	need_root();
+	for (int i = 0; i < COUNT(all); i++) {
+		int listener = open_listener();
+
+		OK(reap(IN_CHILD(OK(restrictions[i](listener)))));
+		all[i] = connection_of(pair_of(listener, tcp_socket()));
+	}
+	check_all_stay_on_tcp(all, COUNT(all));
 }
 
-static int rdma_listener(void)
+CASE(on_a_connection_that_has_moved)
 {
-	int fd = local_socket();
+	struct connection all[COUNT(restrictions)];
 
-	OK(listen(fd, 4));
-	CHECK_TEXT(said_text(), "serves RDMA and TCP");
-	return fd;
-}
-
-/* Only one id can have an RDMA port. */
-static bool has_rdma_port(int listener)
-{
-	struct rdma_cm_id *id = cm_new_id("probe", RDMA_PS_TCP);
-	union address name = at_port_of(server_address(AF_INET), listener);
-	bool is_taken = rdma_bind_addr(id, &name.any);
-
-	CHECK(!is_taken || errno == EADDRINUSE || errno == EADDRNOTAVAIL);
-	cm_free_id(id);
-	return is_taken;
-}
-
-static void expect_tcp_only(int listener)
-{
-	WAIT_UNTIL(!has_rdma_port(listener));
-	CHECK_TEXT(said_text(), "serves TCP only: the socket restricts its peers");
-	OK(close(listener));
-}
-
-static void before_listen(const struct restriction *restriction)
-{
-	int fd = local_socket();
-
-	impose(restriction, setsockopt, fd);
-	OK(listen(fd, 4));
-	expect_tcp_only(fd);
-}
-
-CASE(set_before_listen)
-{
-	for_each(before_listen);
-}
-
-static void after_listen(const struct restriction *restriction)
-{
-	int fd = rdma_listener(), copy = dup(fd);
-
-	CHECK(has_rdma_port(fd));
-	impose(restriction, setsockopt, copy);
-	OK(close(copy));
-	expect_tcp_only(fd);
-}
-
-CASE(set_after_listen_through_a_duplicate)
-{
-	for_each(after_listen);
-}
-
-static void in_a_child(const struct restriction *restriction)
-{
-	int fd = rdma_listener();
-
-	/* From now on this process would not give the port up for the asking. */
-	CHECK_ERRNO(accept(fd, NULL, NULL), EAGAIN);
-	OK(reap(IN_CHILD(impose(restriction, setsockopt, fd))));
-	expect_tcp_only(fd);
-}
-
-CASE(set_by_another_process)
-{
-	for_each(in_a_child);
-}
-
-static void unseen(const struct restriction *restriction)
-{
-	if (!restriction->kernel_reports_it)
-		return;
-
-	int fd = rdma_listener();
-
-	impose(restriction, UNSEEN(setsockopt), fd);
-
-	int client = start_dialling(at_port_of(server_address(AF_INET), fd));
-
-	WAIT_UNTIL(!has_rdma_port(fd));
-
-	/* If the reset came before the client knew that it was connected, it has gone on to TCP. */
-	int accepted = accept(fd, NULL, NULL);
-
-	CHECK(accepted < 0 ? errno == EAGAIN : is_kernel_tcp(accepted));
-	OK(close(client));
-	expect_tcp_only(fd);
-}
-
-CASE(set_without_the_preload)
-{
-	for_each(unseen);
-}
-
-static void on_a_client(const struct restriction *restriction)
-{
-	int listener = rdma_listener(), client = local_socket();
-
-	impose(restriction, setsockopt, client);
-	connect_to(client, local_name(listener));
-	CHECK_TEXT(said_text(), "uses TCP: the socket restricts its peers");
-	CHECK(is_kernel_tcp(client) && !close(client) && !close(listener));
-}
-
-CASE(set_by_a_client)
-{
-	for_each(on_a_client);
-}
-
-CASE(a_reuseport_program_binds_the_whole_port)
-{
-	said_start("info");
-
-	int first = rdma_listener(), second = socket_at(local_name(first));
-
-	CHECK(!listen(second, 4) && !classic_program(setsockopt, second, SO_ATTACH_REUSEPORT_CBPF));
-	WAIT_UNTIL(!has_rdma_port(first));
-	said_text();
-
-	int third = socket_at(local_name(first));
-
-	OK(listen(third, 4));
-	expect_tcp_only(third);
+	need_root();
+	for (int i = 0; i < COUNT(all); i++) {
+		all[i] = moved(connection_of(open_pair()));
+		put(all[i].client, 5000);
+		put(all[i].server, 5000);
+		OK(restrictions[i](all[i].server->fd));
+		drain_both_ways(all[i]);
+	}
+	check_all_stay_on_tcp(all, COUNT(all));
 }
 
 CASE(only_a_client_with_the_key_is_let_in)
 {
-	said_start("info");
+	int listener = open_listener(), client = bound_socket(server_address(AF_INET), SOCK_STREAM);
 
-	int listener = rdma_listener(), stranger = local_socket(), client = local_socket();
+	CHECK(!set_key(listener, server_address(AF_INET)) && !set_key(client, server_address(AF_INET)));
 
-	CHECK(!md5_key(setsockopt, listener, TCP_MD5SIG) && !md5_key(setsockopt, client, TCP_MD5SIG));
-	WAIT_UNTIL(!has_rdma_port(listener));
-	connect_to(stranger, local_name(listener));
-	connect_to(client, local_name(listener));
-	CHECK(becomes(listener, POLLIN));
-	CHECK(same_address(peer_name(accept(listener, NULL, NULL)), local_name(client)));
-	CHECK(stays_unreadable(listener));
+	int stranger = new_socket(AF_INET, SOCK_STREAM | SOCK_NONBLOCK);
+
+	OK(bind_to(stranger, server_address(AF_INET)));
+	CHECK_ERRNO(connect_to(stranger, local_name(listener)), EINPROGRESS);
+
+	struct pair pair = pair_of(listener, client);
+	struct connection ends = connection_of(pair);
+
+	CHECK(same_address(peer_name(pair.server), local_name(client)));
+	check_all_stay_on_tcp(&ends, 1);
+	CHECK(stays_unreadable(listener) && !poll_one(stranger, POLLOUT, 0));
 }
 
-CASE(an_rdma_connection_cannot_be_restricted)
+CASE(a_filter_keeps_every_client_out)
 {
-	struct pair pair = open_pair();
+	int listener = open_listener();
 
-	for (int is_relayed = 0; is_relayed < 2; is_relayed++) {
-		/* Any use through stdio starts a relay. */
-		CHECK(!is_relayed || dprintf(pair.server, "x") == 1);
-		CHECK_ERRNO(distance(setsockopt, pair.server, IP_MINTTL), EOPNOTSUPP);
-		CHECK_ERRNO(classic_program(setsockopt, pair.server, SO_ATTACH_FILTER), EOPNOTSUPP);
-		OK(set_option(pair.server, IPPROTO_IP, IP_MINTTL, 0));
-		deliver(pair.client, pair.server, "still");
-		CHECK(receives(pair.server, "still"));
-	}
+	OK(set_filter(listener, 0));
+	OK(poll_one(start_dialling(local_name(listener)), POLLOUT, 1500));
+	CHECK(stays_unreadable(listener));
 }

@@ -1,88 +1,148 @@
-/*
- * However many threads librdmacm has, none is the program's. A thread that starts in one of its
- * functions stands for each of them here.
- */
-#include "cm.h"
-#include "support/family.h"
+/* The preload's threads are not the program's, and its first move may meet a fork. */
+#include "support/transport.h"
 
-static pthread_t start_in_library(const char *function, void *argument)
-{
-	pthread_t thread;
-
-	OK(pthread_create(&thread, NULL, (void *(*)(void *))dlsym(RTLD_NEXT, function), argument));
-	return thread;
-}
-
-CASE(a_librarys_thread_leaves_low_numbers_alone)
-{
-	struct pair pair = open_pair();
-	struct rdma_event_channel *channel;
-
-	OK(pthread_join(start_in_library("rdma_create_event_channel", NULL), (void **)&channel));
-	CHECK(channel && channel->fd >= 64);
-	CHECK_ERRNO(close(channel->fd), EBADF);
-	CHECK_EQ(dup(STDERR_FILENO), pair.server + 1);
-}
-
-/* They wait for an acknowledgement that never comes. */
-static void add_sleeping_threads(void)
-{
-	for (int i = 0; i < 3; i++) {
-		struct rdma_cm_id *id = cm_new_id("id", RDMA_PS_TCP);
-
-		OK(rdma_resolve_addr(id, NULL, address_of_server(AF_INET), CM_TIMEOUT_MS));
-		cm_await(id, RDMA_CM_EVENT_ADDR_RESOLVED);
-		start_in_library("rdma_destroy_id", id);
-	}
-}
-
-static void become_cat(int fd)
-{
-	add_sleeping_threads();
-	CHECK(dup2(fd, STDIN_FILENO) == STDIN_FILENO && dup2(fd, STDOUT_FILENO) == STDOUT_FILENO);
-	execle("/bin/cat", "cat", NULL, (char *[]){ NULL });
-	FAIL("exec");
-}
-
-CASE(the_librarys_threads_do_not_make_exec_cut_a_connection)
-{
-	struct peer peer = peer_fork(become_cat);
-
-	CHECK(is_echoed(peer_accept(peer)));
-	peer_await_exit(peer);
-}
-
-static int connection;
+static struct endpoint *last_end;
 
 static void say_goodbye(void)
 {
-	send_text(connection, "goodbye");
+	put(last_end, 100);
 }
 
-static long echo_a_word(int fd)
+static long answer_once(int)
 {
-	CHECK(receives(fd, "word"));
-	send_text(fd, "word");
+	answer(last_end, 1);
 	return 0;
 }
 
-static void leave_to_a_thread(int fd)
+static void leave_to_a_thread(struct endpoint *end, size_t)
 {
-	connection = fd;
-	add_sleeping_threads();
+	last_end = end;
 	OK(atexit(say_goodbye));
-	task_start(echo_a_word, fd);
+	task_start(answer_once, end->fd);
 	pthread_exit(NULL);
 }
 
-CASE(the_process_ends_with_the_programs_last_thread)
+CASE(the_process_ends_with_the_programs_last_thread_and_no_sooner)
 {
-	struct peer peer = peer_fork(leave_to_a_thread);
-	int fd = peer_accept(peer);
+	struct connection ends = moved(open_connection());
 
-	/* The preload looks four times a second. */
-	OK(poll_one(fd, POLLIN, 600));
-	send_text(fd, "word");
-	CHECK(receives(fd, "wordgoodbye"));
-	peer_await_exit(peer);
+	begin(ends.server, leave_to_a_thread, 0);
+	OK(poll_one(ends.client->fd, POLLIN, 1200));
+	ask(ends.client, 1);
+	get(ends.client, 100);
+	get_until_end(ends.client, 0);
+	OK(reap(pid_of(ends.server)));
+}
+
+static long echo_one_client(int listener)
+{
+	echo(accept(listener, NULL, NULL));
+	return 0;
+}
+
+CASE(a_worker_whose_first_thread_has_left_goes_on_accepting)
+{
+	int listener = open_listener();
+	pid_t worker = IN_CHILD(task_start(echo_one_client, listener); pthread_exit(NULL));
+
+	sleep(1);
+
+	int fd = dial(local_name(listener));
+
+	move_echoed(fd);
+	OK(close(fd));
+	OK(reap(worker));
+}
+
+static long keep_busy_until_moved(int fd)
+{
+	move_echoed(fd);
+	return 0;
+}
+
+static void echo_in_children(int listener)
+{
+	for (;;) {
+		int fd = accept(listener, NULL, NULL);
+
+		IN_CHILD(echo(fd));
+		OK(close(fd));
+	}
+}
+
+static void use_sockets(union address address, bool moves)
+{
+	struct endpoint *end = endpoint_of(dial(address));
+
+	ask(end, 1);
+	if (moves)
+		move_echoed(end->fd);
+}
+
+/* The first move loads libibverbs and starts the threads. */
+static void fork_during_first_move(union address address, int pause_ms)
+{
+	struct task *mover = task_start(keep_busy_until_moved, dial(address));
+	pid_t children[30];
+	int count = 0;
+
+	do {
+		usleep(1000 * pause_ms);
+		children[count] = IN_CHILD(use_sockets(address, count % 8 == 4));
+	} while (++count < COUNT(children) && !mover->done);
+	OK(task_finish(mover));
+	while (count--)
+		OK(reap(children[count]));
+}
+
+CASE(children_that_are_forked_during_the_first_move_are_sound)
+{
+	int listener = bound_socket(server_address(AF_INET), SOCK_STREAM);
+
+	IN_CHILD(OK(listen(listener, 64)); echo_in_children(listener));
+	WAIT_UNTIL(get_option(listener, SOL_SOCKET, SO_ACCEPTCONN));
+	OK(reap(IN_CHILD(fork_during_first_move(local_name(listener), 25))));
+}
+
+static long ask_for_ever(int fd)
+{
+	struct endpoint *end = endpoint_of(fd);
+
+	for (;;)
+		ask(end, 1);
+	return 0;
+}
+
+static void exit_among_threads(union address address)
+{
+	int busy = dial(address), idle = dial(address);
+
+	move_echoed(busy);
+	move_echoed(idle);
+	task_start(ask_for_ever, busy);
+	task_block(receive_byte, idle);
+	task_block(poll_for_input, idle);
+	task_block(wait_on_set, set_of(idle, EPOLLIN));
+}
+
+static long echo_until_cut_off(int fd)
+{
+	char bytes[MESSAGE];
+	ssize_t got;
+
+	while ((got = read(fd, bytes, sizeof(bytes))) > 0)
+		send(fd, bytes, got, MSG_NOSIGNAL);
+	return got;
+}
+
+CASE(a_process_exits_while_its_threads_are_in_calls)
+{
+	int listener = open_listener();
+	pid_t child = IN_CHILD(exit_among_threads(local_name(listener)));
+	struct task *busy = task_start(echo_until_cut_off, take(listener));
+	struct task *idle = task_start(echo_until_cut_off, take(listener));
+
+	OK(reap(child));
+	CHECK(!task_finish(busy) || errno == ECONNRESET);
+	OK(task_finish(idle));
 }

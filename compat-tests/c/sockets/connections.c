@@ -7,14 +7,15 @@ CASE(traffic_takes_the_expected_transport)
 	char command[64];
 
 	CHECK(talks(pair.client, pair.server));
-	snprintf(command, sizeof(command), "ls -l /proc/%d/fd | grep -q uverbs", getpid());
-	CHECK_EQ(!system(command), on_rdma);
 	if (on_rdma && rdma_packets() >= 0) {
 		long before = rdma_packets();
 
 		CHECK(talks(pair.client, pair.server));
 		WAIT_UNTIL(rdma_packets() >= before + 2);
 	}
+	/* Last, because a command brings a preload's connections back to TCP. */
+	snprintf(command, sizeof(command), "ls -l /proc/%d/fd | grep -q uverbs", getpid());
+	CHECK_EQ(!system(command), on_rdma);
 }
 
 CASE(data_and_its_end_wait_for_accept)

@@ -1,5 +1,3 @@
-#include <sys/syscall.h>
-
 #include "address.h"
 #include "sockets.h"
 
@@ -136,19 +134,6 @@ int start_dialling(union address address)
 	return fd;
 }
 
-bool is_kernel_tcp(int fd)
-{
-	int protocol;
-
-	OK(syscall(SYS_getsockopt, fd, SOL_SOCKET, SO_PROTOCOL, &protocol, &(socklen_t){ 4 }));
-	return protocol == IPPROTO_TCP;
-}
-
-void check_transport(int fd)
-{
-	CHECK(net.socket != socket || is_kernel_tcp(fd) != on_rdma);
-}
-
 int take(int listener)
 {
 	CHECK(becomes(listener, POLLIN));
@@ -156,7 +141,6 @@ int take(int listener)
 	int fd = net.accept(listener, NULL, NULL);
 
 	CHECK(fd >= 0);
-	check_transport(fd);
 	return fd;
 }
 

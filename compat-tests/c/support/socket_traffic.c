@@ -3,6 +3,9 @@
 
 #include "sockets.h"
 
+/* As in socket_calls.c. */
+#pragma weak rsocket
+
 /* A prime, so that no buffer's size is a multiple of it. */
 enum { PATTERN_PERIOD = 65521, CHUNK = 1 << 16 };
 

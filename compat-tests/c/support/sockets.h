@@ -30,7 +30,7 @@ extern struct socket_calls {
 	int (*epoll_create1)(int flags);
 } net;
 
-/* The sockets are rsockets, or COMPAT_OVER_RDMA says that a preload turns them into rsockets. */
+/* The sockets are rsockets, or COMPAT_OVER_RDMA says that a preload can move them to RDMA. */
 extern bool on_rdma;
 
 /* How long anything may take, and how long to watch for what must not happen. */
@@ -93,10 +93,6 @@ int open_listener(void);
 /* A socket that is connected, or a non-blocking one that has begun to connect. */
 int dial(union address address);
 int start_dialling(union address address);
-/* Whether the kernel itself holds a TCP socket under this number. */
-bool is_kernel_tcp(int fd);
-/* A connection that was made by libc's calls is on RDMA if, and only if, `on_rdma` says so. */
-void check_transport(int fd);
 /* Waits for a connection and accepts it. */
 int take(int listener);
 struct pair pair_of(int listener, int client);

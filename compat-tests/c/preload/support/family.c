@@ -1,7 +1,8 @@
 #include "family.h"
 
-#include <sys/syscall.h>
 #include <sys/wait.h>
+
+#include "said.h"
 
 enum { ECHO_BYTES = 600000 };
 
@@ -36,15 +37,30 @@ bool is_echoed(int fd)
 	return receives_pattern(fd, ECHO_BYTES) && !task_finish(sender) && !next_receive(fd);
 }
 
-int plain_socket(void)
+void exec_again(int role, const char *const *variables)
 {
-	/* The preload goes by number, and has never seen a socket with one as high. */
-	int low = syscall(SYS_socket, AF_INET, SOCK_STREAM, 0);
-	static int high = 200;
+	char line[4096] = "";
+	int file = open("/proc/self/cmdline", O_RDONLY | O_CLOEXEC);
 
-	CHECK_EQ(syscall(SYS_fcntl, low, F_DUPFD, high), high);
-	OK(close(low));
-	return high++;
+	CHECK(read(file, line, sizeof(line) - 1) > 0 && !close(file));
+	OK(setenv("COMPAT_ROLE", formatted("%d", role), 1));
+	for (; *variables; variables++)
+		OK(strchr(*variables, '=') ? putenv((char *)*variables) : unsetenv(*variables));
+	execl(line, line, line + strlen(line) + 1, NULL);
+	FAIL("exec");
+}
+
+int role(void)
+{
+	const char *number = getenv("COMPAT_ROLE");
+
+	return number ? atoi(number) : -1;
+}
+
+void need_root(void)
+{
+	if (geteuid())
+		case_skip("only root can do this");
 }
 
 void add_member(int set, int fd, uint32_t events)

@@ -2,9 +2,8 @@
 #ifndef COMPAT_FAMILY_H
 #define COMPAT_FAMILY_H
 
-#include <dlfcn.h>
-
 #include "tasks.h"
+#include "unseen.h"
 
 /* Runs the statements in a forked child, which then exits with 0. Gives the child's id. */
 #define IN_CHILD(...)                    \
@@ -26,11 +25,17 @@ void echo(int fd);
 /* Sends a long pattern, which must come back, and then the end of the stream, which must too. */
 bool is_echoed(int fd);
 
-/* A TCP socket of which the preload knows nothing, as in a program without it. */
-int plain_socket(void);
+/*
+ * Starts this case again in a new program, whose role() is then `role`. `variables` ends with NULL,
+ * and each is "NAME=VALUE", or "NAME" to remove one.
+ */
+_Noreturn void exec_again(int role, const char *const *variables);
+/* -1 in the program that the harness started. */
+int role(void);
 
-/* libc's own function, as a program without the preload calls it. */
-#define UNSEEN(name) ((__typeof__(name) *)dlsym(dlopen("libc.so.6", RTLD_NOW), #name))
+/* Skips the case unless this process may change its user. */
+void need_root(void);
+enum { NOBODY = 65534 };
 
 /* A new epoll set with one member, whose data is its descriptor. */
 int set_of(int fd, uint32_t events);
