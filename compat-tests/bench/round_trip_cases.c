@@ -1,6 +1,8 @@
 /* A 64-byte message and its echo. */
 #include <stdlib.h>
 #include <string.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
 #include "case.h"
 #include "measure.h"
@@ -9,7 +11,7 @@
 
 enum { MESSAGE = 64, BUSY_PORT = 0, IDLE_PORT = 1 };
 
-static int polled, idle_count;
+static int polled, forked, idle_count;
 static _Thread_local int busy, poll_set;
 static _Thread_local int *idle, idle_opened, idle_added;
 
@@ -46,6 +48,46 @@ static void receive_message(char *message)
 	receive_all(busy, message, MESSAGE);
 }
 
+/* With $ON_RDMA, trips go on until a preload has moved the connection. A zero ends them. */
+static void echo_until_on_rdma(void)
+{
+	char message[MESSAGE] = "";
+
+	do {
+		receive_message(message);
+		send_all(busy, message, MESSAGE);
+	} while (message[0]);
+}
+
+static void trip_until_on_rdma(void)
+{
+	char message[MESSAGE] = { 1 };
+
+	expect_progress();
+	for (int is_last = 0; !is_last;) {
+		uint64_t before = bytes_over_tcp(busy);
+
+		is_last = !message[0];
+		send_all(busy, message, MESSAGE);
+		receive_message(message);
+		message[0] = bytes_over_tcp(busy) != before;
+	}
+}
+
+/* Returns in a child, to which the parent leaves the connection. */
+static void fork_worker(void)
+{
+	int status = 0;
+	pid_t worker = fork();
+
+	CHECK(worker >= 0);
+	if (!worker)
+		return;
+	CHECK_EQ(calls.close(busy), 0);
+	CHECK_EQ(waitpid(worker, &status, 0), worker);
+	exit(status ? EXIT_FAILURE : EXIT_SUCCESS);
+}
+
 static void echo(void)
 {
 	int listener = listen_on(BUSY_PORT, DEFAULT_BUFFERS);
@@ -54,10 +96,14 @@ static void echo(void)
 
 	peer_meet();
 	busy = accept_from(listener);
+	if (forked)
+		fork_worker();
 	watch_busy();
 	for (int i = 0; i < idle_count; i++)
 		watch(accept_from(idle_listener));
 	peer_meet();
+	if (getenv("ON_RDMA"))
+		echo_until_on_rdma();
 	for (int i = 0; i < BATCHES * trips_in_batch(); i++) {
 		receive_message(message);
 		send_all(busy, message, MESSAGE);
@@ -101,9 +147,14 @@ static void report_trips(void)
 	if (idle_count)
 		report("add_us", measure(watch_idle, idle_count / BATCHES).elapsed_us);
 	peer_meet();
+	if (getenv("ON_RDMA"))
+		trip_until_on_rdma();
 
+	uint64_t before = getenv("ON_RDMA") ? bytes_over_tcp(busy) : 0;
 	struct cost cost = measure(trip, trips_in_batch());
 
+	if (getenv("ON_RDMA"))
+		CHECK_EQ(bytes_over_tcp(busy), before);
 	report("us", cost.elapsed_us);
 	report("cpu_us", cost.cpu_us);
 	peer_finish();
@@ -111,6 +162,13 @@ static void report_trips(void)
 
 CASE(blocking_round_trip)
 {
+	report_trips();
+}
+
+/* For libc's sockets only: a child cannot use an rsocket. */
+CASE(forked_round_trip)
+{
+	forked = 1;
 	report_trips();
 }
 

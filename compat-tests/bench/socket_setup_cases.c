@@ -7,7 +7,7 @@
 #include "sockets.h"
 #include "workers.h"
 
-enum { CONNECTIONS_IN_BATCH = 4, IDLE_CONNECTIONS = 20 };
+enum { CONNECTIONS_IN_BATCH = 4, IDLE_CONNECTIONS = 20, SHORT_IN_BATCH = 50, MESSAGE = 64 };
 
 static int listeners[MAX_WORKERS];
 
@@ -50,6 +50,41 @@ CASE(socket_connections)
 	peer_start(serve_connections);
 	peer_meet();
 	report_rate(connect_and_close, CONNECTIONS_IN_BATCH);
+	peer_finish();
+}
+
+static void answer_and_close(void)
+{
+	int listener = listen_on(0, DEFAULT_BUFFERS);
+	char message[MESSAGE] = "";
+
+	peer_meet();
+	for (int i = 0; i < BATCHES * SHORT_IN_BATCH; i++) {
+		int fd = accept_from(listener);
+
+		receive_all(fd, message, MESSAGE);
+		send_all(fd, message, MESSAGE);
+		CHECK(calls.recv(fd, message, 1, 0) <= 0);
+		CHECK_EQ(calls.close(fd), 0);
+	}
+}
+
+static void ask_and_close(void)
+{
+	char message[MESSAGE] = "";
+	int fd = connect_to(0, DEFAULT_BUFFERS);
+
+	send_all(fd, message, MESSAGE);
+	receive_all(fd, message, MESSAGE);
+	CHECK_EQ(calls.close(fd), 0);
+}
+
+CASE(short_connections)
+{
+	choose_sockets();
+	peer_start(answer_and_close);
+	peer_meet();
+	report("us", measure(ask_and_close, SHORT_IN_BATCH).elapsed_us);
 	peer_finish();
 }
 

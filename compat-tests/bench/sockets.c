@@ -1,8 +1,11 @@
 #include "sockets.h"
 
 #include <dlfcn.h>
-#include <netinet/tcp.h>
+#include <errno.h>
+#include <linux/tcp.h>
 #include <stdlib.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #include "address.h"
 #include "case.h"
@@ -73,6 +76,16 @@ int accept_from(int listener)
 
 	CHECK(fd >= 0);
 	return fd;
+}
+
+uint64_t bytes_over_tcp(int fd)
+{
+	struct tcp_info info = { 0 };
+	socklen_t size = sizeof(info);
+
+	/* Under rdma-core's preload the descriptor is no socket. */
+	CHECK(!syscall(SYS_getsockopt, fd, IPPROTO_TCP, TCP_INFO, &info, &size) || errno == ENOTSOCK);
+	return info.tcpi_bytes_received;
 }
 
 void send_all(int fd, const char *bytes, size_t size)

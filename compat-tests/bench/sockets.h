@@ -25,6 +25,9 @@ int listen_on(int port_offset, enum buffers buffers);
 int connect_to(int port_offset, enum buffers buffers);
 int accept_from(int listener);
 
+/* What the kernel's own TCP socket has received, whatever a preload makes of the descriptor. */
+uint64_t bytes_over_tcp(int fd);
+
 void send_all(int fd, const char *bytes, size_t size);
 void receive_all(int fd, char *bytes, size_t size);
 

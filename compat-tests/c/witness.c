@@ -1,6 +1,7 @@
 /*
- * An LD_AUDIT module that records which files a process loads as librdmacm and libibverbs,
- * at start-up or by dlopen. Each is a line of "device inode path" in $COMPAT_WITNESS.
+ * An LD_AUDIT module that records which files a process loads as librdmacm, libibverbs and
+ * librspreload, at start-up or by dlopen. Each is a line of "device inode path" in
+ * $COMPAT_WITNESS.
  */
 #include <fcntl.h>
 #include <limits.h>
@@ -30,7 +31,8 @@ unsigned int la_objopen(struct link_map *map, Lmid_t namespace, uintptr_t *cooki
 
 	(void)namespace;
 	(void)cookie;
-	if (!strstr(name, "librdmacm.so") && !strstr(name, "libibverbs.so"))
+	if (!strstr(name, "librdmacm.so") && !strstr(name, "libibverbs.so") &&
+	    !strstr(name, "librspreload.so"))
 		return 0;
 	record = open(record_path, O_WRONLY | O_APPEND | O_CLOEXEC);
 	if (record < 0)

@@ -85,6 +85,14 @@ fn build_rust_programs() -> Result<PathBuf> {
     Ok(directory)
 }
 
+/// The program in `compat-tests/smol`, which only one case needs.
+pub fn smol_server() -> Result<PathBuf> {
+    run(Command::new(env!("CARGO"))
+        .args(["build", "--quiet", "--package=compat-smol"])
+        .current_dir(paths::workspace()))?;
+    Ok(paths::target("debug/smol_server"))
+}
+
 /// Brings the C programs up to date as well.
 pub fn everything() -> Result<()> {
     library()?;

@@ -1,7 +1,7 @@
 //! Which librdmacm a process runs on.
 
 use crate::conda::{APART, upstream65};
-use crate::{Command, build, paths};
+use crate::{Command, Skip, build};
 use anyhow::{Context, Result, bail};
 use std::path::PathBuf;
 use std::sync::OnceLock;
@@ -78,14 +78,30 @@ impl Library {
         Ok(with_witness(command))
     }
 
-    /// Like [`Self::serve`], with the `librspreload.so` that goes with this library.
-    pub fn serve_sockets(self, command: Command) -> Result<Command> {
-        let preload = match self {
+    /// The `librspreload.so` that goes with this library.
+    pub fn rspreload(self) -> Result<PathBuf> {
+        let file = match self {
             Self::Distro | Self::Packaged => system_file("rsocket/librspreload.so"),
             Self::Upstream65 => upstream65("lib/rsocket/librspreload.so")?,
-            _ => paths::target("release/librspreload.so"),
+            _ => self.file()?.with_file_name("librspreload.so"),
         };
-        Ok(self.serve(command)?.preload(&preload))
+        if file.exists() {
+            Ok(file)
+        } else {
+            Err(Skip::unless_ci(format!("no {}", file.display())))
+        }
+    }
+
+    /// Like [`Self::serve`], for a TCP program under [`Self::rspreload`].
+    pub fn serve_sockets(self, command: Command) -> Result<Command> {
+        let command = match self {
+            Self::Crate => return self.serve(command),
+            // Ours has the library built in.
+            Self::Preloaded => with_witness(command),
+            _ => self.serve(command)?,
+        };
+        let file = self.rspreload()?;
+        Ok(Command { librspreload: Some(file.clone()), ..command.preload(&file) })
     }
 }
 

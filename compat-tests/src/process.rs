@@ -25,12 +25,14 @@ impl Process {
 
     /// Fails unless the process ran on the libraries that its command chose, and on no other.
     pub fn check_libraries(&self) -> Result<()> {
-        let Command { librdmacm, libibverbs, argv, .. } = &self.command;
+        let Command { librdmacm, libibverbs, librspreload, argv, .. } = &self.command;
         if self.command.has_librdmacm_built_in {
             ensure!(self.loaded("libibverbs").count() > 0, "{} never loaded libibverbs", argv[0]);
             ensure!(self.loaded("librdmacm").count() == 0, "{} loaded a librdmacm", argv[0]);
         }
-        for (name, wanted) in [("librdmacm", librdmacm), ("libibverbs", libibverbs)] {
+        for (name, wanted) in
+            [("librdmacm", librdmacm), ("libibverbs", libibverbs), ("librspreload", librspreload)]
+        {
             let Some(wanted) = wanted else { continue };
             ensure!(self.loaded(name).count() > 0, "{} never loaded {name}", argv[0]);
             if let Some(other) = self.loaded(name).find(|library| !library.expected) {

@@ -20,6 +20,7 @@ pub struct Command {
     pub librdmacm: Option<PathBuf>,
     /// Likewise, where it matters.
     pub libibverbs: Option<PathBuf>,
+    pub librspreload: Option<PathBuf>,
     /// The process must load libibverbs, and no librdmacm.
     pub has_librdmacm_built_in: bool,
 }

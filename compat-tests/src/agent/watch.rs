@@ -89,7 +89,7 @@ pub fn until_exit(process: usize, mut child: Child) -> io::Result<Status> {
 
 /// Reads what `c/witness.c` recorded.
 pub fn loaded(record: &Path, command: &Command) -> Vec<Loaded> {
-    let expected: Vec<String> = [&command.librdmacm, &command.libibverbs]
+    let expected: Vec<String> = [&command.librdmacm, &command.libibverbs, &command.librspreload]
         .into_iter()
         .filter_map(|path| fs::metadata(path.as_ref()?).ok())
         .map(|file| format!("{} {} ", file.dev(), file.ino()))

@@ -19,3 +19,12 @@ pub fn daemons() -> Result<PathBuf> {
         Err(error) => Err(Skip::unless_ci(format!("no nginx, sshd and redis-server: {error}"))),
     }
 }
+
+/// The directory into which `guest/fetch-server.sh` unpacks this server's packages.
+pub fn server_files(name: &str) -> Result<PathBuf> {
+    let directory = paths::cache(name);
+    let mut script = process::Command::new(paths::source("guest/fetch-server.sh"));
+    host::run(script.arg(name).arg(&directory))
+        .map_err(|error| Skip::unless_ci(format!("no {name}: {error:#}")))?;
+    Ok(directory)
+}

@@ -4,9 +4,9 @@ mod daemons;
 mod row;
 mod table;
 
-use crate::{Command, Handle, Machine, Node, Process, build, paths, upstream65};
+use crate::{Command, Handle, Library, Machine, Node, Process, build, paths, upstream65};
 use anyhow::{Result, ensure};
-pub use daemons::daemons;
+pub use daemons::{daemons, server_files};
 pub use row::{DEFAULT, Ends, Program, Ready};
 use std::time::{Duration, Instant};
 pub use table::PROGRAMS;
@@ -31,8 +31,9 @@ pub fn run_within(
         let module = build::compiled("second_listen.so");
         (server, client) = (server.preload(&module), client.preload(&module));
     }
+    let serve = if program.preloads_sockets { Library::serve_sockets } else { Library::serve };
     let (server, client) =
-        (machine.permit(ends.0.serve(server)?)?, machine.permit(ends.1.serve(client)?)?);
+        (machine.permit(serve(ends.0, server)?)?, machine.permit(serve(ends.1, client)?)?);
     let packets_before = if program.packets > 0 { packets_sent(machine)? } else { None };
     let server = match program.server {
         "" => None,

@@ -35,6 +35,8 @@ pub struct Program {
     /// The client's second connection is held until the server listens for it: see
     /// `c/second_listen.c`.
     pub listens_twice: bool,
+    /// It is a TCP program, which runs under the library's `librspreload.so`.
+    pub preloads_sockets: bool,
     /// The runs on the main machine.
     pub ends: &'static [Ends],
     pub elsewhere: &'static [(Kind, &'static [Ends])],
@@ -51,6 +53,7 @@ pub const DEFAULT: Program = Program {
     copies: None,
     packets: 0,
     listens_twice: false,
+    preloads_sockets: false,
     ends: MIX_A,
     elsewhere: &[],
 };

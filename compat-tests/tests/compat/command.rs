@@ -40,10 +40,11 @@ const RUN: &[Row] = &[
 const DOCTOR: &[Row] = &[
     ("run_gives_a_program_our_library", r#""$RDMACM" run --log warn -- rdma_client -s 192.0.2.1"#,
         &["nothing listens on that address and RDMA port"]),
-    ("run_carries_sockets_over_rdma", r#"relay() { "$RDMACM" run --sockets --log info socat -t 60 "$@"; }
+    ("run_carries_sockets_over_rdma", r#"export RS_RDMA=eager RS_CONNECT_TIMEOUT_MS=60000
+        relay() { "$RDMACM" run --sockets --log info socat -t 60 "$@"; }
         relay TCP4-LISTEN:7471,reuseaddr PIPE 2>/dev/null & await 'ss -Hltn | grep -q :7471'
         relay - TCP4:192.0.2.1:7471 <<<"there and back""#,
-        &["to 192.0.2.1:", " on rxe0/1: connected", "there and back", "status 0"]),
+        &["connection to 192.0.2.1:7471 uses RDMA", "there and back", "status 0"]),
     ("healthy", "doctor", &[
         "ok    installed      programs load /usr/lib/", "rdma-core's", "ok    locked memory  unlimited",
         "ok    module", "ok    device node", "ok    permissions", "ok    devices        rxe0\n",

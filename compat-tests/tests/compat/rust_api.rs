@@ -55,8 +55,9 @@ const EXAMPLES: &[Program] = &[
     Program {
         name: "hyper",
         server: "{RUST}/hyper_server {SERVER_ADDR}:8080",
-        client: "LD_PRELOAD={TARGET}/release/librspreload.so {SOURCE}/guest/echoed.sh \
+        client: "{SOURCE}/guest/echoed.sh \
                  curl --silent --show-error --fail --data-binary @- http://{SERVER_ADDR}:8080/",
+        preloads_sockets: true,
         ends: &[(Crate, Preloaded)],
         ..ECHO
     },

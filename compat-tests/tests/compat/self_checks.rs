@@ -11,6 +11,7 @@ const LIMIT: Duration = Duration::from_secs(60);
 pub fn cases() -> Vec<Case> {
     vec![
         Case::new(Kind::Host, "harness::catches_the_wrong_library", wrong_library),
+        Case::new(Kind::Host, "harness::catches_the_wrong_preload", wrong_preload),
         Case::new(Kind::Host, "harness::catches_an_unused_library", unused_library),
         Case::new(Kind::Host, "harness::ends_a_process_at_its_limit", time_limit),
         Case::new(Kind::Host, "harness::holds_ci_to_the_expected_skips", |_| expected_skips()),
@@ -34,6 +35,12 @@ fn expect_complaint(machine: &mut Machine, command: Command, expected: &str) -> 
 fn wrong_library(machine: &mut Machine) -> Result<()> {
     let mut command = Library::Preloaded.serve(Command::new(["rdma_client", "-?"]))?;
     command.env.remove("LD_PRELOAD");
+    expect_complaint(machine, command, "which is not")
+}
+
+fn wrong_preload(machine: &mut Machine) -> Result<()> {
+    let command = Library::Preloaded.serve_sockets(Command::new(["true"]))?;
+    let command = command.env("LD_PRELOAD", Library::Distro.rspreload()?.display());
     expect_complaint(machine, command, "which is not")
 }
 

@@ -1,24 +1,15 @@
 //! The rows of the table. `docs/performance.md` says what each one measures.
 
 use crate::work::{
-    Figure, case, cm_calls, perftest, redis, rping, rstream, stall, tokio_round_trip,
-    with_vector_copies,
+    Figure, case, cm_calls, perftest, preloaded, preloaded_round_trip, redis, rping, rstream,
+    stall, tokio_round_trip, with_vector_copies,
 };
-
-#[derive(Clone, Copy)]
-pub enum Target {
-    /// Ours, divided by upstream's, is at most this.
-    Ratio(f64),
-    AtMost(f64),
-    /// Ours, divided by our figure for the row's baseline, is at most this.
-    OfBaseline(f64),
-}
 
 pub struct Row {
     pub name: String,
     pub label: String,
     pub figure: Figure,
-    pub target: Option<Target>,
+    /// Other work on our library, by whose figure this one is divided.
     pub baseline: Option<(&'static str, Figure)>,
     pub tcp: Option<Figure>,
     pub verbs: Option<Figure>,
@@ -26,20 +17,17 @@ pub struct Row {
 
 fn row(name: impl ToString, label: impl ToString, figure: Figure) -> Row {
     let (name, label) = (name.to_string(), label.to_string());
-    Row { name, label, figure, target: None, baseline: None, tcp: None, verbs: None }
+    Row { name, label, figure, baseline: None, tcp: None, verbs: None }
 }
 
 impl Row {
-    fn ratio(self, ratio: f64) -> Self {
-        Self { target: Some(Target::Ratio(ratio)), ..self }
+    fn compared_with(self, name: &'static str, baseline: Figure) -> Self {
+        Self { baseline: Some((name, baseline)), ..self }
     }
 
-    fn at_most(self, limit: f64) -> Self {
-        Self { target: Some(Target::AtMost(limit)), ..self }
-    }
-
-    fn times(self, ratio: f64, name: &'static str, baseline: Figure) -> Self {
-        Self { target: Some(Target::OfBaseline(ratio)), baseline: Some((name, baseline)), ..self }
+    fn compared_with_tcp(self) -> Self {
+        let baseline = self.figure.on_tcp();
+        self.compared_with("kernel TCP", baseline).beside_tcp()
     }
 
     fn beside_tcp(self) -> Self {
@@ -54,6 +42,7 @@ impl Row {
 pub fn all() -> Vec<Row> {
     let groups = [
         ("headline", headline()),
+        ("preload", preload()),
         ("programs", programs()),
         ("rates", rates()),
         ("scale", scale()),
@@ -67,30 +56,44 @@ pub fn all() -> Vec<Row> {
 #[rustfmt::skip]
 fn headline() -> Vec<Row> {
     vec![
-        row("calls_client", "System calls on the CM device for a connection, client", cm_calls("client"))
-            .at_most(15.0),
-        row("calls_server", "System calls on the CM device for a connection, server", cm_calls("server"))
-            .at_most(9.0),
-        row("cm_connection", "Asynchronous RC connection, opened and closed, µs", case("cm_connections", 1, "us"))
-            .ratio(0.97),
+        row("calls_client", "System calls on the CM device for a connection, client", cm_calls("client")),
+        row("calls_server", "System calls on the CM device for a connection, server", cm_calls("server")),
+        row("cm_connection", "Asynchronous RC connection, opened and closed, µs", case("cm_connections", 1, "us")),
         row("rconnect", "`rconnect`, `raccept`, `rclose`, µs", case("socket_connections", 1, "us"))
-            .ratio(0.70).beside_tcp(),
+            .beside_tcp(),
         row("trip_blocking", "64-byte round trip, blocking, µs", case("blocking_round_trip", 0, "us"))
-            .ratio(0.90).beside_tcp().beside_verbs("verbs_round_trip", 64),
+            .beside_tcp().beside_verbs("verbs_round_trip", 64),
         row("trip_repoll", "64-byte round trip through `repoll`, µs", case("polled_round_trip", 0, "us"))
-            .ratio(0.70).beside_tcp().beside_verbs("verbs_round_trip", 64),
+            .beside_tcp().beside_verbs("verbs_round_trip", 64),
         row("trip_tokio", "64-byte round trip through tokio, µs", tokio_round_trip())
-            .times(1.15, "`repoll`", case("polled_round_trip", 0, "us")).beside_tcp().beside_verbs("verbs_round_trip", 64),
+            .compared_with("`repoll`", case("polled_round_trip", 0, "us")).beside_tcp().beside_verbs("verbs_round_trip", 64),
         row("crowded", "CPU for that round trip beside 1,000 idle sockets, µs", case("polled_round_trip", 1000, "cpu_us"))
-            .ratio(0.05).beside_tcp(),
+            .beside_tcp(),
         row("stream_small", "Stream of 64-byte sends, µs each", rstream(64, 20000))
-            .ratio(0.50).beside_tcp().beside_verbs("verbs_stream", 64),
+            .beside_tcp().beside_verbs("verbs_stream", 64),
         row("stream_large", "Stream of 64 KiB sends, µs each", rstream(65536, 100))
-            .ratio(1.00).beside_tcp().beside_verbs("verbs_stream", 65536),
+            .beside_tcp().beside_verbs("verbs_stream", 65536),
         row("stream_large_vector", "The same, when `memcpy` uses vector instructions", with_vector_copies(rstream(65536, 100))),
         row("stall", "Worst round trip during 100 connects with 5 ms control verbs, ms", stall()),
-        row("memory", "Resident memory for an idle connection, each end, kB", case("idle_memory", 0, "kb"))
-            .ratio(0.60),
+        row("memory", "Resident memory for an idle connection, each end, kB", case("idle_memory", 0, "kb")),
+    ]
+}
+
+#[rustfmt::skip]
+fn preload() -> Vec<Row> {
+    let trip = |name, label, work| {
+        row(name, label, preloaded_round_trip(work))
+            .compared_with("our rsocket", case("blocking_round_trip", 0, "us")).beside_tcp()
+    };
+    vec![
+        row("empty", "Preload: `connect`, `accept`, `close`, µs", preloaded(case("socket_connections", 1, "us")))
+            .compared_with_tcp(),
+        row("short", "Preload: a connection for one 64-byte round trip, µs", preloaded(case("short_connections", 0, "us")))
+            .compared_with_tcp(),
+        trip("trip", "Preload: busy 64-byte round trip, blocking, µs", "blocking_round_trip"),
+        trip("trip_forked", "Preload: the same, with a forked worker, µs", "forked_round_trip"),
+        row("redis_1", "Preload: `redis-benchmark`, 1 client, GETs a second", redis(1)).beside_tcp(),
+        row("redis_20", "Preload: `redis-benchmark`, 20 clients, GETs a second", redis(20)).beside_tcp(),
     ]
 }
 
@@ -101,8 +104,6 @@ fn programs() -> Vec<Row> {
         row("read_lat", "`ib_read_lat`, 64 bytes, µs", perftest("ib_read_lat", 64, "-e -n 200", 4)),
         row("write_bw", "`ib_write_bw`, 64 KiB, MiB/s", perftest("ib_write_bw", 65536, "-n 128", 3)),
         row("rping", "`rping`, µs for a ping", rping()),
-        row("redis_1", "`redis-benchmark`, 1 client, GETs a second", redis(1)).beside_tcp(),
-        row("redis_20", "`redis-benchmark`, 20 clients, GETs a second", redis(20)).beside_tcp(),
         row("start", "Process start to first connection, µs", case("process_start", 0, "us")),
         row("start_cpu", "The new process's CPU time until then, µs", case("process_start", 0, "cpu_us")),
         row("duplex_poll", "Full duplex through `rpoll`, µs for 64 KiB each way", case("duplex_polled", 0, "us"))

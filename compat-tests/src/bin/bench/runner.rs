@@ -1,12 +1,11 @@
 //! Runs work on one machine, once for all the rows that share it.
 
 use crate::table::Cell;
-use crate::work::{Figure, PRELOAD, Work, cm_calls};
+use crate::work::{Figure, Work, cm_calls};
 use anyhow::Result;
 use compat_tests::programs::{self, Program, Ready};
-use compat_tests::{Kind, Library, Machine, Status, build, upstream65};
+use compat_tests::{Kind, Library, Machine, Status, build};
 use std::collections::BTreeMap;
-use std::path::PathBuf;
 use std::time::{Duration, Instant};
 use std::{env, fs};
 
@@ -66,7 +65,7 @@ impl Runner {
         let mut files: Vec<String> = lines.filter_map(program).collect();
         for &library in libraries {
             files.push(library.file()?.display().to_string());
-            files.extend(rspreload(library).map(|file| file.display().to_string()));
+            files.extend(library.rspreload().map(|file| file.display().to_string()));
         }
         files.sort();
         files.dedup();
@@ -83,12 +82,9 @@ impl Runner {
     }
 
     fn repeat(&mut self, work: &Work, library: Library) -> Result<Outcome> {
-        if work.client.contains(PRELOAD) {
-            let Some(file) = rspreload(library) else {
-                eprintln!("skipped: {} has no librspreload.so", library.name());
-                return Ok(Err(Cell::Skipped));
-            };
-            set(&mut self.machine, "COMPAT_RSPRELOAD", file.display());
+        if work.preloads_sockets && library.rspreload().is_err() {
+            eprintln!("skipped: {} has no librspreload.so", library.name());
+            return Ok(Err(Cell::Skipped));
         }
         let mut outputs = Vec::new();
         for _ in 0..self.runs {
@@ -130,22 +126,19 @@ fn set(machine: &mut Machine, name: &str, value: impl ToString) {
     machine.server().settings.insert(name.into(), value.to_string());
 }
 
-fn rspreload(library: Library) -> Option<PathBuf> {
-    let file = match library {
-        Library::Upstream65 => upstream65("lib/rsocket/librspreload.so").ok()?,
-        Library::Distro => library.file().ok()?.with_file_name("rsocket/librspreload.so"),
-        _ => library.file().ok()?.with_file_name("librspreload.so"),
-    };
-    file.exists().then_some(file)
-}
-
 fn attempt(machine: &mut Machine, work: &Work, library: Library) -> Result<String> {
+    let is_upstreams_preload = work.preloads_sockets && library != Library::Preloaded;
     let program = Program {
         server: work.server.clone().leak(),
         client: work.client.clone().leak(),
-        ready: if work.on_tcp { Ready::ListeningOnTcp } else { Ready::Listening },
+        ready: if work.on_tcp && !is_upstreams_preload {
+            Ready::ListeningOnTcp
+        } else {
+            Ready::Listening
+        },
         server_stays: work.server_stays,
-        packets: if work.client.contains(PRELOAD) { 1000 } else { 0 },
+        packets: work.packets,
+        preloads_sockets: work.preloads_sockets,
         listens_twice: work.listens_twice,
         ..programs::DEFAULT
     };

@@ -1,7 +1,7 @@
 //! The results as Markdown.
 
 use crate::format::number;
-use crate::rows::{Row, Target};
+use crate::rows::Row;
 use std::fmt;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -32,28 +32,20 @@ impl fmt::Display for Cell {
 
 pub fn heading(upstream: &str) -> String {
     format!(
-        "| Work | Ours | {upstream} | Ours / upstream | Target | Kernel TCP | Bare verbs |\n\
-         |---|--:|--:|--:|---|--:|--:|"
+        "| Work | Ours | {upstream} | Ours / upstream | Kernel TCP | Bare verbs | Ours is |\n\
+         |---|--:|--:|--:|--:|--:|---|"
     )
 }
 
 pub fn line(row: &Row, [ours, upstream, tcp, verbs]: [Cell; 4], baseline: Cell) -> String {
     let value = |cell| if let Cell::Value(value) = cell { Some(value) } else { None };
     let ratio = value(ours).zip(value(upstream)).map(|(ours, upstream)| ours / upstream);
-    let verdict = |figure: Option<f64>, limit| {
-        figure.map_or("", |figure| if figure <= limit { ", met" } else { ", **missed**" })
-    };
-    let target = match row.target {
-        Some(Target::Ratio(limit)) => format!("{limit:.2}{}", verdict(ratio, limit)),
-        Some(Target::AtMost(limit)) => format!("at most {limit}{}", verdict(value(ours), limit)),
-        Some(Target::OfBaseline(limit)) => {
-            let ratio = value(ours).zip(value(baseline)).map(|(ours, baseline)| ours / baseline);
-            let name = row.baseline.as_ref().map_or("", |(name, _)| name);
-            let shown = ratio.map(|ratio| format!(": {ratio:.3}")).unwrap_or_default();
-            format!("{limit:.2} times {name}{shown}{}", verdict(ratio, limit))
+    let compared = match (value(ours), value(baseline), &row.baseline) {
+        (Some(ours), Some(baseline), Some((name, _))) => {
+            format!("{:.3} times {name}", ours / baseline)
         }
-        None => String::new(),
+        _ => String::new(),
     };
     let ratio = ratio.map(|ratio| format!("{ratio:.3}")).unwrap_or_default();
-    format!("| {} | {ours} | {upstream} | {ratio} | {target} | {tcp} | {verbs} |", row.label)
+    format!("| {} | {ours} | {upstream} | {ratio} | {tcp} | {verbs} | {compared} |", row.label)
 }

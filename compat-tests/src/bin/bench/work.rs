@@ -1,14 +1,17 @@
 //! What is run for a cell of the table, and where its figure is in the output.
 
 /// Command lines as in [`compat_tests::programs::Program`], where `{BENCH}` is the directory of
-/// our programs, `{RSPRELOAD}` the library's `librspreload.so`, and `{PASSWORD}` a random word.
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+/// our programs, and `{PASSWORD}` a random word.
+#[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Work {
     pub server: String,
     pub client: String,
     pub on_tcp: bool,
     pub server_stays: bool,
     pub listens_twice: bool,
+    pub preloads_sockets: bool,
+    /// The least number of RDMA packets, for work that could have used TCP.
+    pub packets: u64,
 }
 
 /// A word of the client's output: the one at `column` on the last line that begins with `line`.
@@ -29,8 +32,7 @@ impl Figure {
 
     fn new(server: &str, client: &str, line: impl ToString, column: usize) -> Self {
         let (server, client) = (server.into(), client.into());
-        let work =
-            Work { server, client, on_tcp: false, server_stays: false, listens_twice: false };
+        let work = Work { server, client, ..Work::default() };
         Self { work, line: line.to_string(), column }
     }
 
@@ -40,10 +42,12 @@ impl Figure {
             line.replace("{BENCH}/workload", "TCP=1 {BENCH}/workload")
                 .replace("{RUST}", "TCP=1 {RUST}")
                 .replace("rstream", "rstream -T s")
-                .replace(PRELOAD, "")
+                .replace("ON_RDMA=1 ", "")
         };
         let (server, client) = (convert(&self.work.server), convert(&self.work.client));
-        Self { work: Work { server, client, on_tcp: true, ..self.work }, ..self.clone() }
+        let work =
+            Work { server, client, on_tcp: true, preloads_sockets: false, packets: 0, ..self.work };
+        Self { work, ..self.clone() }
     }
 }
 
@@ -54,11 +58,24 @@ impl Work {
     }
 }
 
-pub const PRELOAD: &str = "LD_PRELOAD={RSPRELOAD}";
-
 /// A figure that a case in `compat-tests/bench` reports.
 pub fn case(name: &str, size: u32, figure: &str) -> Figure {
     Figure::new("", &format!("SIZE={size} {{BENCH}}/workload {name}"), figure, 1)
+}
+
+/// The same work on libc's sockets, under the library's `librspreload.so`.
+pub fn preloaded(figure: Figure) -> Figure {
+    let mut figure = figure.on_tcp();
+    figure.work.preloads_sockets = true;
+    figure
+}
+
+/// The program sees to it that TCP carries none of its 3,000 trips.
+pub fn preloaded_round_trip(name: &str) -> Figure {
+    let mut figure = preloaded(case(name, 0, "us"));
+    figure.work.client.insert_str(0, "ON_RDMA=1 ");
+    figure.work.packets = 2 * 3000;
+    figure
 }
 
 pub fn tokio_round_trip() -> Figure {
@@ -102,9 +119,8 @@ pub fn rping() -> Figure {
 pub fn redis(clients: u32) -> Figure {
     let server = "{DAEMONS}/redis-server --bind {SERVER_ADDR} --port 7379 --requirepass {PASSWORD}";
     let client = "redis-benchmark -h {SERVER_ADDR} -p 7379 -a {PASSWORD} -t get -n 3000 --csv";
-    let (server, client) =
-        (format!("{PRELOAD} {server}"), format!("{PRELOAD} {client} -c {clients}"));
-    let mut figure = Figure::new(&server, &client, "GET", 1);
+    let mut figure = preloaded(Figure::new(server, &format!("{client} -c {clients}"), "GET", 1));
+    figure.work.packets = 1000;
     figure.work.server_stays = true;
     figure
 }

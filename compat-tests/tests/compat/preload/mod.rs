@@ -1,12 +1,16 @@
 //! `librspreload.so`, under the C suites and under packaged programs.
 
 mod c_suites;
-mod programs;
+mod log;
+mod script;
+mod servers;
+mod transfers;
 
 use crate::runner::Case;
 
 pub fn cases() -> anyhow::Result<Vec<Case>> {
     let mut cases = c_suites::cases()?;
-    cases.extend(programs::cases());
+    cases.extend(transfers::cases());
+    cases.extend(servers::cases());
     Ok(cases)
 }

@@ -1,14 +1,12 @@
-//! Packaged programs. Their commands, and the comparison of payloads, are in `guest/preload.sh`.
+//! One transfer by a packaged program. The commands, and the comparison of payloads, are in
+//! `guest/preload/transfers.sh`.
 
+use super::log::{changes, moves};
+use super::script::{self, LIMIT, PAYLOAD_PACKETS};
 use crate::runner::Case;
 use anyhow::{Result, ensure};
-use compat_tests::programs::{Ready, daemons, packets_sent, start_server};
-use compat_tests::{Command, Kind, Library, Machine, build, paths};
-use std::time::Duration;
-
-const LIMIT: Duration = Duration::from_secs(120);
-/// The smallest payload needs more than this at the largest MTU, and a refusal takes far fewer.
-const PAYLOAD_PACKETS: u64 = 200;
+use compat_tests::programs::{Ready, packets_sent, start_server};
+use compat_tests::{Command, Kind, Library, Machine, Process, build};
 
 /// Whose preload an end runs under.
 type End = Option<Library>;
@@ -23,7 +21,7 @@ struct Run {
     client: End,
     machine: Kind,
     is_fork_safe: bool,
-    /// The server's machine has no RDMA device, so nothing answers the client's request.
+    /// The server's machine has no RDMA device, so nothing answers there.
     is_silent: bool,
 }
 
@@ -33,8 +31,6 @@ const fn run(program: &'static str, server: End, client: End) -> Run {
 
 const RUNS: &[Run] = &[
     run("iperf3", OURS, OURS),
-    run("redis", OURS, OURS),
-    run("nginx", OURS, OURS),
     run("nginx", OURS, PLAIN),
     run("http", OURS, OURS),
     run("http", PLAIN, OURS),
@@ -43,7 +39,7 @@ const RUNS: &[Run] = &[
     run("socat_pipe", OURS, OURS),
     run("socat_fork", OURS, OURS),
     run("bash", OURS, OURS),
-    run("ssh", OURS, OURS),
+    run("smol", OURS, OURS),
     run("echo", OURS, UPSTREAM),
     run("echo", UPSTREAM, OURS),
     Run { is_fork_safe: true, ..run("echo", OURS, OURS) },
@@ -57,42 +53,40 @@ const RUNS: &[Run] = &[
     Run { machine: Kind::TwoHosts, is_silent: true, ..run("echo", OURS, OURS) },
 ];
 
-const SERVERS_THAT_STAY: &[&str] = &["redis", "nginx", "http", "asyncio", "socat_fork", "ssh"];
-const DAEMONS: &[&str] = &["redis", "nginx", "ssh"];
+const SERVERS_THAT_STAY: &[&str] = &["nginx", "http", "asyncio", "socat_fork", "smol"];
+/// bash's socket is a standard stream, and smol waits without libc.
+const PROGRAMS_ON_TCP: &[&str] = &["bash", "smol"];
 
 pub fn cases() -> Vec<Case> {
-    // A guest would not see what is fetched after it boots. A failure is reported by each case.
-    let _ = daemons();
     let case = |run: &'static Run| {
         let [server, client] =
             [run.server, run.client].map(|end| end.map_or("plain", Library::name));
-        let mut name = format!("preload::{}::{server}_serves_{client}", run.program);
+        let mut name = format!("preload::transfers::{}::{server}_serves_{client}", run.program);
         name += if run.is_fork_safe { "_fork_safe" } else { "" };
         name += if run.is_silent { "_without_a_device" } else { "" };
-        Case::new(run.machine, &name, |machine| run.check(machine)).wrecks_network(run.is_silent)
+        let case = Case::new(run.machine, &name, |machine| run.check(machine));
+        let case = case.wrecks_network(run.is_silent);
+        if run.program == "smol" { case.groundwork(|| drop(build::smol_server())) } else { case }
     };
     RUNS.iter().map(case).collect()
 }
 
 impl Run {
-    fn command(&self, machine: &Machine, role: &str, end: End) -> Result<Command> {
-        let script = paths::source("guest/preload.sh");
-        let mut command = Command::new([&script.to_string_lossy(), self.program, role])
-            .env("ENDS", build::compiled("preload/ends").display())
-            .env("COMPAT_SOCKETS", "kernel")
-            .env("RDMACM_LOG", "info");
-        if DAEMONS.contains(&self.program) {
-            command = command.env("DAEMONS", daemons()?.display());
-        }
+    fn command(&self, part: &str, end: End) -> Result<Command> {
+        let mut command = script::command("transfers", part, self.program)?;
         if self.is_fork_safe {
             command = command.env("RDMAV_FORK_SAFE", 1);
+        } else if !PROGRAMS_ON_TCP.contains(&self.program) {
+            // Otherwise the transfer could be over before the move, or the attempt.
+            command = command.env("RS_RDMA", "eager");
         }
-        command.private_run = (self.program, role) == ("ssh", "server");
-        machine.permit(match end {
-            Some(library) => library.serve_sockets(command)?,
-            // Our C program is linked to librdmacm, though it makes no call of it.
-            None => Library::Preloaded.serve(command)?,
-        })
+        if self.takes_rdma() {
+            command = command.env("RS_CONNECT_TIMEOUT_MS", LIMIT.as_millis() / 2);
+        }
+        match end {
+            Some(library) => library.serve_sockets(command),
+            None => Ok(command),
+        }
     }
 
     fn takes_rdma(&self) -> bool {
@@ -100,31 +94,30 @@ impl Run {
             && self.client != PLAIN
             && !self.is_silent
             && self.machine != Kind::Iwarp
+            && !PROGRAMS_ON_TCP.contains(&self.program)
     }
 
     fn check(&self, machine: &mut Machine) -> Result<()> {
-        let server = self.command(machine, "server", self.server)?;
-        let client = self.command(machine, "client", self.client)?;
+        let server = self.command("server", self.server)?;
+        let client = self.command("client", self.client)?;
         if self.is_silent {
             let device = machine.setting("COMPAT_DEVICE")?;
             machine.server().query(["rdma", "link", "delete", &device])?;
         }
-        let has_tcp = self.server != UPSTREAM || self.is_fork_safe;
-        let ready = if has_tcp { Ready::ListeningOnTcp } else { Ready::Listening };
+        let is_direct = [self.server, self.client].contains(&UPSTREAM) && !self.is_fork_safe;
+        let ready = if is_direct { Ready::Listening } else { Ready::ListeningOnTcp };
         let server = start_server(machine.server(), server, ready, LIMIT)?;
         let before = packets_sent(machine)?;
-        let log = machine.client().run(client, LIMIT)?.check()?.stderr.clone();
+        self.check_log(self.client, machine.client().run(client, LIMIT)?.check()?)?;
+        let node = machine.server();
         if SERVERS_THAT_STAY.contains(&self.program) {
-            ensure!(machine.server().process(server).status.is_none(), "the server did not stay");
-            machine.server().stop(server, libc::SIGKILL)?.check_libraries()?;
+            ensure!(node.process(server).status.is_none(), "the server did not stay");
+            node.stop(server, libc::SIGKILL)?.check_libraries()?;
         } else {
-            machine.server().wait(server, LIMIT)?.check()?;
+            node.wait(server, LIMIT)?.check()?;
         }
+        self.check_log(self.server, node.process(server))?;
 
-        if self.client == OURS {
-            let said = [log.contains("uses RDMA"), log.contains("uses TCP: ")];
-            ensure!(said == [self.takes_rdma(), !self.takes_rdma()], "wrong transport in the log");
-        }
         if let (Some(before), Some(after)) = (before, packets_sent(machine)?) {
             let sent = after - before;
             ensure!(
@@ -132,6 +125,12 @@ impl Run {
                 "{sent} RDMA packets were sent"
             );
         }
+        Ok(())
+    }
+
+    fn check_log(&self, end: End, Process { stderr, command, .. }: &Process) -> Result<()> {
+        let is_right = changes(stderr).count() > 0 && (moves(stderr) > 0) == self.takes_rdma();
+        ensure!(end != OURS || is_right, "wrong transport in the {}'s log", command.argv[1]);
         Ok(())
     }
 }
