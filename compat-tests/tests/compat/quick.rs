@@ -21,6 +21,16 @@ const SHARES: &[(&str, u32)] = &[
     ("::cmtime::", 2),
     ("::rstream::", 2),
     ("main::preload::sockets::", 3),
+    // Of the programs under the preload, these stay.
+    ("::preload::servers::haproxy::", 1),
+    ("::preload::servers::nginx::", 1),
+    ("::preload::servers::redis::", 1),
+    ("::preload::servers::sshd::with_a_session", 1),
+    ("::preload::transfers::echo::plain", NONE),
+    ("::preload::transfers::echo::preloaded_serves_plain", NONE),
+    ("::preload::transfers::echo::", 1),
+    ("::preload::servers::", NONE),
+    ("::preload::transfers::", NONE),
     // These run a long program on each mix of libraries. Ours on both ends stays.
     ("::preloaded_serves_preloaded", 1),
     ("::replaced_serves_replaced", 1),
