@@ -1,11 +1,30 @@
 //! The library's own threads.
 
+use std::cell::Cell;
 use std::ffi::{CStr, c_void};
 use std::mem::{MaybeUninit, zeroed};
 use std::ptr;
 
 use super::heap;
 use abi::{Errno, Result};
+
+thread_local! {
+    static IS_LIBRARY: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Whether this thread's calls to libc are ours. The preload passes those straight on.
+#[inline]
+pub fn is_library() -> bool {
+    IS_LIBRARY.get()
+}
+
+/// Makes the calls of `body` ours, on a thread of the program's. No signal handler may run in it.
+pub fn as_library<R>(body: impl FnOnce() -> R) -> R {
+    let before = IS_LIBRARY.replace(true);
+    let result = body();
+    IS_LIBRARY.set(before);
+    result
+}
 
 /// Starts a thread that takes none of the program's signals and is never joined.
 /// A panic in `body` aborts the process.
@@ -17,7 +36,7 @@ pub fn spawn<F: FnOnce() + Send + 'static>(name: &'static CStr, body: F) -> Resu
             libc::prctl(libc::PR_SET_NAME, name.as_ptr());
             body
         };
-        body();
+        as_library(body);
         ptr::null_mut()
     }
 
