@@ -1,17 +1,9 @@
 //! What runs when the process exits.
 
 use std::ffi::{c_int, c_void};
-use std::sync::atomic::{AtomicBool, Ordering};
 
 use os::{cancel, exit};
 use rdmacm::internal::socket;
-
-static IS_DEFERRED: AtomicBool = AtomicBool::new(false);
-
-/// The preload will end the streams itself, once its relays are done.
-pub fn defer() {
-    IS_DEFERRED.store(true, Ordering::Relaxed);
-}
 
 /// Other libraries' destructors may still send, so the streams end after all of them.
 extern "C" fn destructor() {
@@ -20,7 +12,7 @@ extern "C" fn destructor() {
         exit::flush_streams();
         cancel::never(socket::end_streams);
     }
-    if socket::is_running() && !IS_DEFERRED.load(Ordering::Relaxed) {
+    if socket::is_running() {
         exit::after_destructors(last);
     }
 }

@@ -2,15 +2,13 @@
 
 use std::ffi::{c_int, c_void};
 
-use abi::rsocket::SOL_RDMA;
 use abi::{Errno, Result};
 use libc::{sockaddr, socklen_t};
 use os::cancel;
 use proto::address::Address;
-use proto::handover::{END_STREAMS, LEAVE_PORT, UNREAD};
-use rdmacm::internal::socket::{Blocking, Socket, end_streams};
+use rdmacm::internal::socket::{Blocking, Socket};
 
-use super::{bytes, exit, export, status};
+use super::{bytes, export, status};
 use crate::descriptors::{self, Object};
 
 /// An export that acts on an rsocket and fails with -1.
@@ -63,18 +61,12 @@ impl Room<'_> {
     }
 
     /// Writes as much as fits, and the length of the whole.
-    pub fn put(mut self, address: Option<Address>) {
+    pub fn put(self, address: Option<Address>) {
         let address = address.as_ref().map_or(&[][..], Address::bytes);
-        self.fill(address);
-        *self.length = address.len() as socklen_t;
-    }
-
-    /// Returns how many of `bytes` fitted.
-    fn fill(&mut self, bytes: &[u8]) -> usize {
-        for (to, from) in self.bytes.iter_mut().zip(bytes) {
+        for (to, from) in self.bytes.iter_mut().zip(address) {
             *to = *from;
         }
-        self.bytes.len().min(bytes.len())
+        *self.length = address.len() as socklen_t;
     }
 }
 
@@ -178,25 +170,11 @@ unsafe extern "C" fn rsetsockopt(
     optval: *const c_void,
     optlen: socklen_t,
 ) -> c_int {
-    let value = || {
+    on_socket(socket, |socket| {
         let length = usize::try_from(optlen.cast_signed()).map_err(|_| Errno::EINVAL)?;
         // SAFETY: by the API's contract.
-        unsafe { bytes(optval, length) }.ok_or(Errno::EFAULT)
-    };
-    if (socket, level, optname) == (-1, SOL_RDMA, END_STREAMS) {
-        return status(|| {
-            let is_now = value()?.iter().any(|&byte| byte != 0);
-            if is_now {
-                cancel::never(end_streams)
-            } else {
-                exit::defer()
-            }
-            Ok(())
-        });
-    }
-    on_socket(socket, |socket| match (level, optname, value()?) {
-        (SOL_RDMA, LEAVE_PORT, _) => socket.leave_port().map(|()| 0),
-        (_, _, value) => socket.set_option(level, optname, value).map(|()| 0),
+        let value = unsafe { bytes(optval, length) }.ok_or(Errno::EFAULT)?;
+        socket.set_option(level, optname, value).map(|()| 0)
     })
 }
 
@@ -210,12 +188,8 @@ unsafe extern "C" fn rgetsockopt(
 ) -> c_int {
     on_socket(socket, |socket| {
         // SAFETY: by the API's contract.
-        let mut room = unsafe { Room::new(optval, optlen) }?;
-        let length = match (level, optname) {
-            (SOL_RDMA, UNREAD) => room.fill(&(socket.unread() as u32).to_ne_bytes()),
-            _ => socket.option(level, optname, room.bytes)?,
-        };
-        *room.length = length as socklen_t;
+        let room = unsafe { Room::new(optval, optlen) }?;
+        *room.length = socket.option(level, optname, room.bytes)? as socklen_t;
         Ok(0)
     })
 }

@@ -1,5 +1,6 @@
 //! The log, which is silent unless `RDMACM_LOG` asks for it.
 
+use std::cell::Cell;
 use std::ffi::CStr;
 use std::fmt::{self, Write};
 use std::num::NonZeroUsize;
@@ -11,6 +12,7 @@ use super::fd::{self, Fd};
 use super::fork::PerProcess;
 use super::settings::variable;
 use super::sync::Mutex;
+use super::thread;
 use abi::{Errno, Result};
 
 #[derive(Clone, Copy)]
@@ -23,6 +25,11 @@ pub enum Level {
 const OFF: u8 = 0;
 /// A longer line is cut.
 const LINE_LIMIT: usize = 1024;
+
+thread_local! {
+    /// Whether this thread's warnings are written as information.
+    static IS_MILD: Cell<bool> = const { Cell::new(false) };
+}
 
 /// The first level that is not written.
 static CUTOFF: OnceNonZeroUsize = OnceNonZeroUsize::new();
@@ -87,18 +94,21 @@ pub fn emit(level: Level, message: fmt::Arguments<'_>) {
     });
 }
 
-/// Runs `explain` only if warnings are written, leaving errno as it was.
+/// Runs `explain` only if its warnings are written, leaving errno as it was. An isolated thread
+/// tries what the program did not ask for, so its failures are only information.
 #[inline]
 pub fn investigate(explain: impl FnOnce()) {
-    if enabled(Level::Warn) {
+    if enabled(Level::Warn) && (enabled(Level::Info) || !thread::is_isolated()) {
+        let before = IS_MILD.replace(thread::is_isolated());
         Errno::preserving(explain);
+        IS_MILD.set(before);
     }
 }
 
 fn write_line(fd: RawFd, level: Level, message: fmt::Arguments<'_>) {
     let name = match level {
-        Level::Warn => "warn",
-        Level::Info => "info",
+        Level::Warn if !IS_MILD.get() => "warn",
+        Level::Warn | Level::Info => "info",
         Level::Debug => "debug",
     };
     let now = std::time::UNIX_EPOCH.elapsed().unwrap_or_default();
@@ -112,11 +122,14 @@ fn write_line(fd: RawFd, level: Level, message: fmt::Arguments<'_>) {
 /// The file that `RDMACM_LOG_FILE` names. It stays open, to be there when descriptors run out.
 fn file() -> Result<Option<RawFd>> {
     type Identity = (libc::dev_t, libc::ino_t);
-    static OPEN: PerProcess<Mutex<Option<(RawFd, Identity)>>> = PerProcess::new();
+    type Open = PerProcess<Mutex<Option<(RawFd, Identity)>>>;
+    // A number means something in one descriptor table only.
+    static OPEN: Open = PerProcess::new();
+    static OPEN_ISOLATED: Open = PerProcess::new();
     let identity = |fd| fd::status(fd).map(|status| (status.st_dev, status.st_ino));
 
     let reuse_or_open = |name: &[u8]| {
-        let mut open = OPEN.lock()?;
+        let mut open = if thread::is_isolated() { &OPEN_ISOLATED } else { &OPEN }.lock()?;
         // Daemons close every descriptor, and the number may since have been reused.
         if let Some((fd, _)) = open.filter(|&(fd, known)| identity(fd) == Ok(known)) {
             return Ok(fd);

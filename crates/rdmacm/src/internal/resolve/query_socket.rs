@@ -14,7 +14,7 @@ use abi::{Errno, Result};
 use os::fork::PerProcess;
 use os::net;
 use os::sync::Mutex;
-use os::{exit, stream};
+use os::{exit, stream, thread};
 use proto::acm::MAX_MESSAGE;
 use proto::address::Address;
 
@@ -22,12 +22,14 @@ use proto::address::Address;
 const MAX_OPEN: usize = 8;
 /// A signal handler may have called `exit` over the holder of the lock.
 const EXIT_LOCK_TIMEOUT: Duration = Duration::from_millis(250);
+/// How long an exit waits for the queries of threads that have another descriptor table.
+const EXIT_QUERY_TIMEOUT: Duration = Duration::from_secs(2);
 
 #[derive(Default)]
 struct Open {
     count: usize,
-    /// The Unix sockets on which an answer is owed.
-    unanswered: [Option<RawFd>; MAX_OPEN],
+    /// The Unix sockets on which an answer is owed, each with whether its thread is isolated.
+    unanswered: [Option<(RawFd, bool)>; MAX_OPEN],
     is_exiting: bool,
 }
 
@@ -36,7 +38,8 @@ static OPEN: PerProcess<Mutex<Open>> = PerProcess::new();
 impl Open {
     /// Says whether `socket` was listed.
     fn forget(&mut self, socket: RawFd) -> bool {
-        self.unanswered.iter_mut().any(|place| place.take_if(|it| *it == socket).is_some())
+        let entry = (socket, thread::is_isolated());
+        self.unanswered.iter_mut().any(|place| place.take_if(|it| *it == entry).is_some())
     }
 }
 
@@ -93,7 +96,7 @@ impl QuerySocket {
         // An empty socket buffer takes it whole.
         self.socket.send(message)?;
         if is_unix && let Some(place) = open.unanswered.iter_mut().find(|it| it.is_none()) {
-            *place = Some(self.socket.raw());
+            *place = Some((self.socket.raw(), thread::is_isolated()));
         }
         Ok(())
     }
@@ -151,9 +154,16 @@ fn withdraw(socket: RawFd) {
 
 /// Other threads may be waiting for an answer when the process exits.
 extern "C" fn withdraw_all() {
-    let deadline = Instant::now() + EXIT_LOCK_TIMEOUT;
-    if let Some(mut open) = OPEN.existing().and_then(|open| open.lock_until(deadline)) {
+    let _ = retry_until(Instant::now() + EXIT_QUERY_TIMEOUT, || {
+        let deadline = Instant::now() + EXIT_LOCK_TIMEOUT;
+        let open = OPEN.existing().and_then(|open| open.lock_until(deadline));
+        let Some(mut open) = open else { return Ok(()) };
         open.is_exiting = true;
-        open.unanswered.iter_mut().filter_map(Option::take).for_each(withdraw);
-    }
+        for place in &mut open.unanswered {
+            if let Some((socket, _)) = place.take_if(|(_, is_isolated)| !*is_isolated) {
+                withdraw(socket);
+            }
+        }
+        if open.unanswered.iter().any(Option::is_some) { Err(Errno::EAGAIN) } else { Ok(()) }
+    });
 }

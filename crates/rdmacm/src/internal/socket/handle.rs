@@ -69,11 +69,6 @@ impl Socket {
         listen::listen(&self.0, backlog)
     }
 
-    /// Gives up a listener's port, but finishes the handshakes that are under way.
-    pub fn leave_port(&self) -> Result<()> {
-        listen::leave_port(&self.0)
-    }
-
     /// Also returns the client's address.
     pub fn accept(&self, blocking: Blocking) -> Result<(Self, Address)> {
         let attempt = || accept::try_accept(self.0.lock(), |client, _| Ok(Self(client.clone())));
@@ -231,6 +226,14 @@ impl Socket {
     /// Neither waits nor makes a slow call. The library's threads do the rest.
     pub fn close_in_background(&self) {
         close::start(&mut self.0.lock());
+    }
+
+    /// As [`Self::close_in_background`], with a reset. It does nothing to a socket that is closed.
+    pub fn abort(&self) {
+        let mut locked = self.0.lock();
+        if !locked.is_closed() {
+            locked.start_closing(true);
+        }
     }
 
     /// Closes a socket whose descriptor the program has closed itself, and is already another's.

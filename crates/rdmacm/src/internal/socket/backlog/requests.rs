@@ -52,10 +52,6 @@ impl Backlog {
         self.ready.pop_front();
     }
 
-    pub fn has_handshakes(&self) -> bool {
-        !self.answering.is_empty() || !self.unconfirmed.is_empty()
-    }
-
     /// Whether a client has become ready since the last call.
     pub fn take_new_client(&mut self) -> bool {
         std::mem::take(&mut self.has_new_client)

@@ -24,8 +24,8 @@ const RELISTEN_INTERVAL: Duration = Duration::from_secs(1);
 pub struct Listener {
     /// None while its address has no device.
     id: Option<SocketId>,
-    /// Set when it will get no more requests: what an accept says once it has had them all.
-    end: Option<Errno>,
+    /// The process has changed user, so no more requests will come.
+    is_lost: bool,
     waiting: VecDeque<Request>,
     /// Which end of `waiting` was last served.
     served_newest: bool,
@@ -48,7 +48,7 @@ impl Listener {
         let backlog = Shared::new(Mutex::default())?;
         Ok(Self {
             id: None,
-            end: None,
+            is_lost: false,
             waiting: VecDeque::new(),
             served_newest: false,
             backlog,
@@ -75,7 +75,7 @@ impl Listener {
     }
 
     pub fn needs_id(&self) -> bool {
-        self.id.is_none() && self.end.is_none()
+        self.id.is_none() && !self.is_lost
     }
 
     pub fn set_id(&mut self, id: SocketId) {
@@ -93,15 +93,13 @@ impl Listener {
 
     /// The socket that an accept would return.
     pub fn next_client(&self) -> Result<Token> {
-        let backlog = self.backlog.lock();
-        // A lost channel finishes no handshake.
-        let is_waiting = self.end != Some(Errno::EACCES) && backlog.has_handshakes();
-        backlog.first_ready().ok_or(self.end.filter(|_| !is_waiting).unwrap_or(Errno::EAGAIN))
+        let none = if self.is_lost { Errno::EACCES } else { Errno::EAGAIN };
+        self.backlog.lock().first_ready().ok_or(none)
     }
 
     /// Rejects the requests that wait unanswered, and gives up the id.
-    pub fn stop(&mut self, error: Errno) -> Option<SocketId> {
-        self.end = Some(error);
+    fn stop(&mut self) -> Option<SocketId> {
+        self.is_lost = true;
         if !self.waiting.is_empty() {
             self.owner.reactor().retire(std::mem::take(&mut self.waiting));
         }
@@ -110,7 +108,7 @@ impl Listener {
 
     /// Returns a request that is to be rejected.
     pub fn enqueue(&mut self, request: Request) -> Option<Request> {
-        if self.end.is_some() {
+        if self.is_lost {
             return Some(request);
         }
         let mut rejected = None;
@@ -132,7 +130,7 @@ impl Listener {
 
     pub fn next_step(&mut self, now: Instant) -> Step {
         if self.id.as_ref().is_some_and(SocketId::is_lost) {
-            let id = self.stop(Errno::EACCES);
+            let id = self.stop();
             self.owner.reactor().retire(id);
         }
         let relisten = self.needs_id().then(|| now + RELISTEN_INTERVAL);

@@ -75,13 +75,6 @@ fn release_shared_port(locked: &Locked<'_>) -> bool {
     has_released
 }
 
-/// Gives up the port, but finishes the handshakes that are under way.
-pub fn leave_port(sock: &Sock) -> Result<()> {
-    let port = sock.lock().listener().ok_or(Errno::EINVAL)?.stop(Errno::EINVAL);
-    bind::release_port(sock, port);
-    Ok(())
-}
-
 pub fn on_request(sock: &Sock, id: SocketId, private_data: &[u8]) {
     let request = match Request::parse(id, sock.family(), private_data) {
         Ok(request) => request,
