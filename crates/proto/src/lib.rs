@@ -5,9 +5,10 @@
 pub mod acm;
 pub mod address;
 pub mod datagram;
-pub mod handover;
+pub mod migration;
 pub mod netlink;
 pub mod path;
+pub mod peers;
 pub mod reject;
 pub mod stream;
 pub mod tos;
