@@ -1,7 +1,7 @@
 //! Any hello, then any messages and bytes on TCP, between any calls of the program.
 #![no_main]
 
-use proto::migration::wire::{FRAME_SIZE, Frame, Message, Tag, Tuple};
+use proto::migration::wire::{Answer, FRAME_SIZE, Frame, Message, Tag, Tuple};
 use proto::migration::{Evidence, Facts, Flow, Migration, Role, WINDOW, Wish};
 
 const TAG: Tag = [1; 16];
@@ -53,6 +53,15 @@ libfuzzer_sys::fuzz_target!(|input: (bool, Vec<Step>, &[u8])| {
             5 => unread.extend(bytes.iter().take(word as usize)),
             6 => unread.extend(TAG.iter().chain(&bytes)),
             7 => unread.extend(OWN_MARKER.encode(TAG)),
+            8 => {
+                let [acked, resent, answer, _] = word.to_le_bytes();
+                let record = Frame::Record {
+                    consumed: machine.acked() + u64::from(acked),
+                    start: machine.consumed().saturating_sub(resent.into()),
+                    answer: [Answer::Now, Answer::WhenSafe, Answer::IfFresh][answer as usize % 3],
+                };
+                unread.extend(record.encode(TAG));
+            }
             _ => {
                 let Some(message) = Message::decode(word) else { continue };
                 flow.count_message();

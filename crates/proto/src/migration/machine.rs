@@ -280,6 +280,11 @@ impl Migration {
         self.consumed
     }
 
+    /// Whether TCP, after the peer's record, has yet to bring bytes that are consumed already.
+    pub fn is_behind(&self) -> bool {
+        self.position < self.consumed
+    }
+
     /// Whether bytes that the program has sent would be lost with the process.
     pub fn keeps_bytes(&self) -> bool {
         self.send_route() == Route::Ring

@@ -162,7 +162,9 @@ impl End {
     }
 
     pub fn step(&mut self, sample: Sample) -> Result<(), Violation> {
-        let (machine, effects) = self.next_step(sample).unwrap();
+        let (machine, mut effects) = self.next_step(sample).unwrap();
+        // It would only take the socket's error away.
+        effects.write = effects.write.filter(|_| !self.socket.has_error);
         if self.machine == Some(machine) {
             return Err("the steps never end");
         }

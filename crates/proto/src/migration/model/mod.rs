@@ -1,5 +1,6 @@
 //! Tries every order of events on two real machines, within bounds that `MIGRATION_DEPTH` raises.
 
+mod checker;
 mod end;
 mod search;
 mod tcp;
@@ -7,8 +8,9 @@ mod world;
 
 use std::collections::HashSet;
 
+use self::checker::{Checker, Fault, Scenario, Sight};
 use self::search::{Counterexample, Violation, search};
-use self::world::{Act, Assumption, Checker, Fault, Link, Scenario, Sight, World};
+use self::world::{Act, Assumption, Link, World};
 use super::Phase;
 
 const ALL_ACTS: &[Act] = &[
