@@ -1,6 +1,13 @@
-//! Gives the preload upstream's soname.
+//! Gives the preload upstream's soname, and keeps libibverbs from being loaded with it.
+
+macro_rules! verbs {
+    ($($name:ident)*) => { [$(stringify!($name)),*] };
+}
 
 fn main() {
     println!("cargo::rustc-cdylib-link-arg=-Wl,-soname,librspreload.so,-z,nodelete,-z,now");
-    println!("cargo::rerun-if-changed=build.rs");
+    for name in include!("verbs.in") {
+        println!("cargo::rustc-cdylib-link-arg=-Wl,--wrap={name}");
+    }
+    println!("cargo::rerun-if-changed=verbs.in");
 }

@@ -1,221 +1,288 @@
-//! Duplicating and closing the program's descriptors, and keeping ours out of its way.
+//! Keeping the tables true as the program opens, duplicates and closes descriptors.
 
 use std::ffi::c_int;
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, Ordering};
 
-use crate::os::{self, process, quietly};
-use crate::sharing;
-use crate::slots::{self, Caller, Role};
-use crate::state::{self, State};
 use abi::{Errno, Result};
-use sys::{fd, heap};
+use libc::SOL_SOCKET;
+use os::thread;
+use proto::migration::Wish;
 
-/// Clear of the numbers that programs choose, but low enough not to grow the kernel's table past
-/// what an `fd_set` holds.
-const HIDDEN_FROM: c_int = 512;
+use crate::access::is_known;
+use crate::connection::{CONNECTIONS, Connection, Flags, Locked, next_epoch};
+use crate::reason::Reason;
+use crate::set::{SETS, Set};
+use crate::sys::signals::{Critical, critical};
+use crate::sys::slab::Ref;
+use crate::sys::tcp::{self, Tcp};
+use crate::sys::{fd, process};
+use crate::{access, claims, hidden, peers, restrictions, returning, transfer};
 
-/// A hidden descriptor, which closes when dropped.
-pub struct Own(pub c_int);
+static IS_UNTRACKED: AtomicBool = AtomicBool::new(false);
 
-impl Own {
-    pub fn keep(self) -> c_int {
-        std::mem::ManuallyDrop::new(self).0
+/// From now on every call goes straight to libc.
+pub fn stop_tracking() {
+    IS_UNTRACKED.store(true, Ordering::SeqCst);
+    for fd in 0..CONNECTIONS.end().max(SETS.end()) {
+        SETS.take(fd);
+        CONNECTIONS.take(fd).inspect(|connection| connection.set_fd(-1));
     }
 }
 
-impl Drop for Own {
-    fn drop(&mut self) {
-        slots::change(self.0, Role::Plain);
-        os::close(self.0);
-    }
+#[inline]
+pub fn is_untracked() -> bool {
+    IS_UNTRACKED.load(Ordering::Relaxed) || thread::is_library()
 }
 
-/// Gives a new descriptor a high number, where there is room.
-pub fn move_up(fd: c_int) -> c_int {
-    let base = HIDDEN_FROM.min(process::descriptor_limit() / 2);
-    let moved = (fd < base).then(|| os::fcntl(fd, libc::F_DUPFD_CLOEXEC, base));
-    moved.and_then(Result::ok).inspect(|_| os::close(fd)).unwrap_or(fd)
-}
-
-/// Also shields it from the program's `close`.
-pub fn hide(opened: Result<c_int>) -> Result<Own> {
-    let own = Own(move_up(opened?));
-    slots::set(own.0, Role::Hidden).map(|()| own)
-}
-
-/// Sees to a descriptor that libc has just opened, for the program or for librdmacm.
+/// The kernel has given out this number, so whatever had it was closed past libc.
 #[inline]
 pub fn opened(fd: c_int) -> c_int {
-    if fd < 0 || !slots::in_use() {
-        return fd;
-    }
-    if slots::caller() == Caller::Library {
-        return opened_by_library(fd);
-    }
-    // The number's last descriptor was closed behind libc's back.
-    if !matches!(slots::role(fd), Role::Plain | Role::Fresh) && slots::is_owner() {
-        state::with(|state| state.release(fd));
+    if is_known(fd) && process::is_owner() {
+        if let Some(connection) = CONNECTIONS.get(fd).filter(|it| it.tcp().0 == fd) {
+            critical(|critical| Locked::new(&connection, critical).abandon());
+            connection.set_fd(-1);
+        }
+        let _ = Errno::preserving(|| release(fd, || Ok(0)));
     }
     fd
 }
 
-pub fn opened_by_library(fd: c_int) -> c_int {
-    quietly(|| hide(Ok(fd))).map_or_else(
-        |error| {
-            error.set();
-            -1
-        },
-        Own::keep,
-    )
+pub fn new_connection(fd: c_int, flags: Flags) -> Option<Ref<Connection>> {
+    (fd >= 0 && !is_untracked())
+        .then(|| Errno::preserving(|| Connection::create(opened(fd), flags)))?
 }
 
-/// A descriptor that librdmacm acts on is its own. We do not see the kernel open those of devices.
-#[inline]
-pub fn note_use(fd: c_int) {
-    if fd > libc::STDERR_FILENO
-        && slots::caller() == Caller::Library
-        && matches!(slots::get(fd), Role::Plain | Role::Fresh)
-    {
-        let _ = slots::set(fd, Role::Hidden);
+pub fn new_set(fd: c_int) -> c_int {
+    if fd >= 0 && !is_untracked() {
+        Errno::preserving(|| Set::new(opened(fd)).map(|set| SETS.put(fd, set)));
+    }
+    fd
+}
+
+/// Takes note of a descriptor that came from another process, if it is a TCP socket.
+pub fn adopt(critical: &Critical, fd: c_int) {
+    let Ok(state) = Tcp(opened(fd)).state() else { return };
+    let inode = |fd| os::fd::status(fd).map(|status| status.st_ino).ok();
+    let wanted = inode(fd);
+    let is_same = |it: &Ref<Connection>| it.is(Flags::SHARED) && inode(it.tcp().0) == wanted;
+    if let Some(known) = CONNECTIONS.all().map(|(_, it)| it).find(is_same) {
+        Connection::add_descriptor(&known, fd);
+        return;
+    }
+    let mut flags = Flags::SHARED | Flags::EXPOSED | Flags::UNCLAIMED;
+    flags.set(Flags::LISTENING, state == tcp::LISTENING);
+    let names = Tcp(fd).name().ok().zip(Tcp(fd).peer().ok());
+    // Only the log and the type of service go by this guess.
+    flags.set(Flags::INCOMING, names.is_some_and(|(local, peer)| local.port() < peer.port()));
+    if let Some(connection) = Connection::create(fd, flags) {
+        if restrictions::is_noted(Tcp(fd)) {
+            connection.set_pin(Reason::Keys);
+        }
+        peers::recognise(critical, &connection);
     }
 }
 
-static FRESH_WAS_DUPLICATED: AtomicBool = AtomicBool::new(false);
-
-/// `forks` is the count of them when the socket was made.
-pub fn mark_fresh(fd: c_int, forks: u32) {
-    if !slots::get(fd).is_tracked() && slots::set(fd, Role::Fresh).is_ok() {
-        slots::slot(fd).inspect(|slot| {
-            slot.set_early_watch(None);
-            slot.forks.store(forks, Relaxed);
+/// The program has given the descriptor to stdio, which makes its calls past us.
+pub fn give_to_stdio(fd: c_int) {
+    if let Some(connection) =
+        CONNECTIONS.get(fd).filter(|it| !it.is(Flags::STDIO | Flags::LISTENING))
+    {
+        critical(|critical| {
+            returning::pin_for_all(critical, &connection, Reason::Stdio);
+            connection.set(Flags::STDIO);
         });
     }
 }
 
-/// A fresh socket's descriptors, `fd` among them.
-pub fn duplicates_of(fd: c_int) -> Result<Vec<c_int>> {
-    let identity = |fd| fd::status(fd).map(|status| (status.st_dev, status.st_ino));
-    let wanted = identity(fd)?;
-    let others = FRESH_WAS_DUPLICATED.load(Relaxed).then(slots::all).into_iter().flatten();
-    let others = others.filter(|&(other, role)| {
-        role == Role::Fresh && other != fd && identity(other) == Ok(wanted)
-    });
-    heap::collect(std::iter::once(fd).chain(others.map(|(other, _)| other)))
-}
-
-/// Closes `fd` by `call`.
-pub fn close(fd: c_int, call: impl FnOnce() -> Result<c_int>) -> Result<c_int> {
-    match slots::get(fd) {
-        Role::Plain | Role::Fresh => call(),
-        _ if !slots::is_owner() => call(),
-        Role::Hidden if slots::caller() == Caller::Program => Err(Errno::EBADF),
-        Role::Hidden => {
-            slots::change(fd, Role::Plain);
-            call()
-        }
-        _ if slots::role(fd) == Role::Plain => call(),
-        _ => state::with(|state| {
-            state.release(fd);
-            call()
-        }),
+/// For a child of `vfork`, which may change nothing of ours: has its parent return the connection.
+pub fn reclaim_from_parent(critical: &Critical, connection: &Connection, fd: c_int) {
+    connection.set(Flags::SHARED | Flags::EXPOSED);
+    if connection.is(Flags::LISTENING) {
+        return;
+    }
+    Locked::new(connection, critical).journal().inspect(|journal| journal.expose());
+    while !claims::share(Tcp(fd)) {
+        std::thread::sleep(std::time::Duration::from_millis(1));
+    }
+    // The new program may move it, so the parent must ask before its next use.
+    connection.set(Flags::UNCLAIMED);
+    next_epoch();
+    // Its last user has died, and only a process of its own could finish the return.
+    if claims::is_moved(Tcp(fd)) {
+        Tcp(fd).reset();
     }
 }
 
-/// Duplicates `fd` by `call`, onto `target` if there is one.
+/// `call` duplicates `fd`, onto `target` if there is one.
 pub fn duplicate(
     fd: c_int,
     target: Option<c_int>,
     call: impl FnOnce() -> Result<c_int>,
 ) -> Result<c_int> {
-    let replaced = target.map_or(Role::Plain, slots::role);
-    let source = slots::role(fd);
-    if target == Some(fd) {
+    let target = target.filter(|&target| target != fd);
+    if thread::is_library() {
         return call();
     }
-    if !source.is_tracked() && !replaced.is_tracked() && replaced != Role::Hidden {
-        let copy = call()?;
-        if source == Role::Fresh {
-            FRESH_WAS_DUPLICATED.store(true, Relaxed);
-            mark_fresh(copy, slots::slot(fd).map_or(0, |slot| slot.forks.load(Relaxed)));
-        }
-        return Ok(copy);
+    hidden::await_numbers();
+    if !is_known(fd) && !target.is_some_and(|it| is_known(it) || hidden::has(it)) {
+        return call().map(opened);
     }
-    let is_standard = target.is_some_and(|target| target <= libc::STDERR_FILENO);
-    // Stdio's reads and writes do not come through us.
-    if is_standard || !slots::is_owner() || matches!(source, Role::Inherited) {
-        sharing::hand_over(fd);
-    }
-    if !slots::is_owner() {
+    let connection = CONNECTIONS.get(fd);
+    if !process::is_owner() {
+        connection.inspect(|it| critical(|critical| reclaim_from_parent(critical, it, fd)));
         return call();
     }
-    if replaced == Role::Hidden {
+    if target.is_some_and(hidden::has) {
         return Err(Errno::EBUSY);
     }
-    state::with(|state| {
-        os::fcntl(fd, libc::F_GETFD, 0)?;
-        if let Some(target) = target {
-            state.release(target);
-        }
-        let copy = call()?;
-        state.share(fd, copy).map(|()| copy).inspect_err(|_| os::close(copy))
-    })
+    if target.is_some_and(|it| (0..=2).contains(&it)) {
+        give_to_stdio(fd);
+    }
+    let set = SETS.get(fd);
+    let copy = match target {
+        Some(target) if fd::fcntl(fd, libc::F_GETFD, 0).is_ok() => release(target, call)?,
+        _ => call()?,
+    };
+    if copy == fd {
+        return Ok(copy);
+    }
+    opened(copy);
+    if (0..=2).contains(&copy) {
+        give_to_stdio(fd);
+    }
+    if let Some(connection) = connection
+        && !Connection::add_descriptor(&connection, copy)
+    {
+        critical(|critical| returning::pin(critical, &connection, Reason::NoMemory));
+    }
+    if let Some(set) = set.filter(|set| !SETS.put(copy, set.clone())) {
+        access::nest(&set);
+    }
+    Ok(copy)
 }
 
-impl State {
-    fn holders(&mut self, fd: c_int) -> Option<&mut Vec<c_int>> {
-        Some(match slots::get(fd) {
-            Role::Direct(rsocket) => &mut self.connections.get_mut(rsocket as u64)?.holders.fds,
-            Role::Connecting(rsocket) => &mut self.attempts.get_mut(rsocket as u64)?.holders.fds,
-            Role::Listening(_) | Role::Serving(_) => &mut self.listener_of(fd)?.holders.fds,
-            Role::Set(annex) => &mut self.sets.iter_mut().find(|set| set.annex == annex)?.fds,
-            _ => return None,
-        })
-    }
-
-    fn share(&mut self, fd: c_int, copy: c_int) -> Result<()> {
-        let role = slots::get(fd);
-        slots::set(copy, Role::Plain)?;
-        self.holders(fd).map_or(Ok(()), |fds| heap::push(fds, copy))?;
-        slots::change(copy, if role == Role::Hidden { Role::Plain } else { role });
-        Ok(())
-    }
-
-    /// Forgets a descriptor that is about to be closed, and ends whatever only it held.
-    pub fn release(&mut self, fd: c_int) {
-        if matches!(slots::get(fd), Role::Set(_) | Role::ListenerSet | Role::InheritedSet) {
-            let heir = self.holders(fd).and_then(|fds| fds.iter().copied().find(|&it| it != fd));
-            self.leave_set(fd, heir);
-        }
-        match (self.holders(fd).filter(|fds| fds.len() > 1), slots::get(fd)) {
-            (Some(fds), _) => fds.retain(|&other| other != fd),
-            (_, Role::Direct(rsocket)) => self.close_connection(rsocket),
-            (_, Role::Connecting(rsocket)) => self.cancel_attempt(rsocket),
-            (_, Role::Listening(_) | Role::Serving(_)) => self.close_listener(fd),
-            _ => {}
-        }
-        slots::change(fd, Role::Plain);
+/// `call` closes `fd`.
+#[inline]
+pub fn close(fd: c_int, call: impl FnOnce() -> Result<c_int>) -> Result<c_int> {
+    if thread::is_library() {
+        hidden::note_close(fd);
+        call()
+    } else if !is_known(fd) && !hidden::has(fd) || !process::is_owner() {
+        call()
+    } else if hidden::has(fd) {
+        Err(Errno::EBADF)
+    } else {
+        release(fd, call)
     }
 }
 
-/// Closes a range by `call`, in pieces that leave out hidden descriptors.
+/// Closes a descriptor that the program will not get.
+pub fn discard(fd: c_int) {
+    let _ = close(fd, || {
+        fd::close(fd);
+        Ok(0)
+    });
+}
+
+/// `call` closes a range, of which we must keep ours.
 pub fn close_range(first: u32, last: u32, call: impl Fn(u32, u32) -> Result<()>) -> Result<()> {
-    if !slots::is_program() || !slots::in_use() || !slots::is_owner() || first > last {
+    if thread::is_library() || first > last || !process::is_owner() {
         return call(first, last);
     }
-    let within = || slots::all().filter(|&(fd, _)| (first..=last).contains(&(fd as u32)));
-    let mut rest = first;
-    for (fd, _) in within().filter(|(_, role)| role.is_tracked()) {
-        close(fd, || call(fd as u32, fd as u32).map(|()| 0))?;
+    let range = first..=last;
+    let known = (0..CONNECTIONS.end().max(SETS.end())).filter(|&fd| is_known(fd));
+    for fd in known.filter(|fd| range.contains(&fd.cast_unsigned())) {
+        release(fd, || call(fd.cast_unsigned(), fd.cast_unsigned()).map(|()| 0))?;
     }
-    // With the lock, the keeper opens nothing meanwhile.
-    state::with(|_| {
-        for (hidden, _) in within().filter(|&(_, role)| role == Role::Hidden) {
-            if rest < hidden as u32 {
-                call(rest, hidden as u32 - 1)?;
-            }
-            rest = hidden as u32 + 1;
+    let mut next = first;
+    for kept in hidden::all().map(c_int::cast_unsigned).filter(|fd| range.contains(fd)) {
+        if kept > next {
+            call(next, kept - 1)?;
         }
-        if rest <= last { call(rest, last) } else { Ok(()) }
-    })
+        next = kept + 1;
+    }
+    if next <= last { call(next, last) } else { Ok(()) }
+}
+
+/// Takes `fd` out of the tables, and runs the call that ends it.
+#[inline]
+fn release(fd: c_int, call: impl FnOnce() -> Result<c_int>) -> Result<c_int> {
+    if let Some(set) = SETS.take(fd) {
+        release_set(&set, fd);
+    }
+    let Some(connection) = CONNECTIONS.take(fd) else { return call() };
+    let has_others = connection.remove_descriptor();
+    let is_in_use = connection.users() > u32::from(transfer::is_interrupted(&connection));
+    if !has_others {
+        peers::stop_serving(&connection);
+    }
+    let before = connection.set(if has_others { Flags::empty() } else { Flags::CLOSED });
+    if has_others
+        || is_in_use
+        || before.intersects(Flags::MANAGED | Flags::REQUESTED | Flags::SHARED)
+    {
+        return critical(|critical| release_slowly(critical, &connection, fd, is_in_use, call));
+    }
+    connection.set_fd(-1);
+    drop(connection);
+    call()
+}
+
+fn release_set(set: &Ref<Set>, fd: c_int) {
+    if set.fd() == fd {
+        set.set_fd(SETS.descriptors_of(set.key()).next().unwrap_or(-1));
+    }
+    if set.fd() < 0 && set.changes() > 0 {
+        critical(|critical| while set.pop(critical).is_some() {});
+    }
+}
+
+fn release_slowly(
+    critical: &Critical,
+    connection: &Ref<Connection>,
+    fd: c_int,
+    is_in_use: bool,
+    call: impl FnOnce() -> Result<c_int>,
+) -> Result<c_int> {
+    let is_last = connection.is(Flags::CLOSED);
+    // As in the kernel, a call that another thread is making keeps the socket open.
+    let successor = match is_last {
+        true => is_in_use.then(|| hidden::duplicate(connection.tcp().0).ok()).flatten(),
+        false => CONNECTIONS.descriptors_of(connection.key()).next(),
+    };
+    let mut locked = Locked::new(connection, critical);
+    let (wish, reason) = match successor {
+        None => (returning::closing_wish(connection), Reason::Closed),
+        Some(_) => (Wish::Stay, Reason::Duplicate),
+    };
+    let has_unread =
+        locked.events().is_some() && locked.machine().is_some_and(|it| it.readable() > 0);
+    // The kernel keeps a registration until the last descriptor goes, but we could not change it.
+    if is_last || connection.watches().any(|watch| watch.fd() == fd) {
+        connection.set_pin(if is_last { Reason::Closed } else { Reason::Watches });
+    }
+    locked.leave(wish, reason);
+    if locked.phase().is_some() {
+        drop(locked);
+        returning::await_answer(critical, connection, returning::answer_deadline());
+        locked = Locked::new(connection, critical);
+    }
+    if has_unread && wish == Wish::Close {
+        connection.tcp().set(SOL_SOCKET, libc::SO_LINGER, tcp::RESET_ON_CLOSE);
+    }
+    for watch in connection.watches().filter(|it| it.fd() == fd && it.is_taken()) {
+        watch.restore();
+    }
+    if successor.is_none() {
+        locked.abandon();
+        locked.drop_journal();
+        connection.set_fd(-1);
+        drop(locked);
+        // With `SO_LINGER` it can take long.
+        return critical.allow(call);
+    }
+    connection.set_fd(successor.unwrap_or(-1));
+    let result = call();
+    locked.claim_again();
+    result
 }

@@ -1,35 +1,52 @@
-//! `librspreload.so`: unmodified TCP programs over rsockets. `docs/preload.md` is its manual.
+//! `librspreload.so`: moves a program's busy TCP connections to RDMA, and back when it must.
+//! `docs/preload.md` is its manual, and `docs/design.md` explains the protocol.
 //!
-//! Every descriptor that the program holds is a real one of the kernel's. A lock-free table
-//! ([`slots`]) says which of them have an RDMA side, and a call on any other goes straight to
-//! libc. All else changes under one lock ([`state`]). Whatever an rsocket cannot do, such as
-//! being used by another process, is done by turning the connection into a [`relay`].
+//! A program's thread never allocates here, and blocks signals while it holds a lock. So a signal
+//! handler may make any of these calls. The worker does whatever is slow.
 
+// Each module imports only from those in the groups after its own.
 #[allow(unsafe_code)]
 mod exports;
 
-mod anchor;
-mod broker;
-mod config;
-mod connecting;
-mod connection;
+mod lifecycle;
+mod sockets;
+
 mod descriptors;
-mod ending;
-mod keeper;
-mod listener;
-mod options;
+
 mod polling;
-mod relay;
-mod rendezvous;
-mod restrictions;
 mod set_wait;
-mod sets;
-mod sharing;
-mod sleeping;
-mod slots;
-mod startup;
-mod state;
 mod transfer;
 
+mod access;
+
+mod peers;
+mod policy;
+mod returning;
+
+mod worker;
+
+mod sleep;
+
+mod connection;
+
+mod session;
+mod set;
+
+mod claims;
+mod completions;
+mod holders;
+mod journal;
+mod link;
+mod restrictions;
+mod usage;
+mod wakers;
+
+mod direct;
+mod hidden;
+mod settings;
+
+mod reason;
+mod table;
+
 #[allow(unsafe_code)]
-mod os;
+mod sys;

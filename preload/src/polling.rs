@@ -1,186 +1,173 @@
-//! `poll` and its relatives, over lists in which some descriptor has an RDMA side.
+//! `poll` and `select`, over sockets of which some may not be simply on TCP.
 
-use std::ffi::c_int;
-use std::sync::atomic::Ordering::SeqCst;
-use std::sync::atomic::{AtomicI32, AtomicU64};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-use libc::{POLLERR, POLLIN, POLLRDNORM, pollfd};
-
-use crate::descriptors::hide;
-use crate::os::process::Signals;
-use crate::os::{events, quietly};
-use crate::sleeping::{self, Sleep};
-use crate::slots::{self, Role};
-use crate::{rendezvous, sharing, state, transfer};
 use abi::{Errno, Result};
-use sys::{cancel, heap};
+use libc::{POLLERR, POLLHUP, POLLNVAL, pollfd, sigset_t};
+use os::cancel;
 
-/// Wakes the threads that poll, because a descriptor in their lists may have a new role.
-pub struct Beacon {
-    counter: AtomicI32,
-    /// How often it has fired, above the number of threads that wait for the next time.
-    word: AtomicU64,
-}
+use crate::connection::{CONNECTIONS, Connection, Flags, Locked, transitions};
+use crate::set::SETS;
+use crate::sleep::{self, OWN_ENTRIES, Sleep};
+use crate::sys::signals::{self, Critical, critical};
+use crate::sys::slab::{Mapped, Ref};
+use crate::sys::wait::{self, NO_ENTRY, time_until};
+use crate::wakers::Waker;
+use crate::{access, peers};
 
-/// A connect has chosen its transport.
-pub static CHOSEN: Beacon = Beacon::new();
-pub static RELAYED: Beacon = Beacon::new();
+const ON_STACK: usize = 64;
 
-struct Sleeper(&'static Beacon, u64);
-
-impl Beacon {
-    const fn new() -> Self {
-        Self { counter: AtomicI32::new(-1), word: AtomicU64::new(0) }
-    }
-
-    pub fn fire(&self) {
-        let before = self.word.update(SeqCst, SeqCst, |word| ((word >> 32) + 1) << 32);
-        if before as u32 != 0 {
-            events::give(self.counter.load(SeqCst), (before as u32).into());
-        }
-    }
-
-    fn join(&'static self) -> Sleeper {
-        Sleeper(self, self.word.fetch_add(1, SeqCst) >> 32)
-    }
-}
-
-impl Drop for Sleeper {
-    fn drop(&mut self) {
-        let Self(beacon, round) = *self;
-        let leave = |word: u64| (word >> 32 == round).then(|| word - 1);
-        if beacon.word.try_update(SeqCst, SeqCst, leave).is_err() {
-            // It fired, and is about to count one for us if it has not yet.
-            let take =
-                || cancel::with_cancel_disabled(|| events::take(beacon.counter.load(SeqCst)));
-            while quietly(take) == Err(Errno::EAGAIN) {
-                std::thread::yield_now();
-            }
-        }
-    }
-}
-
-pub fn prepare() -> Result<()> {
-    for beacon in [&CHOSEN, &RELAYED].into_iter().filter(|it| it.counter.load(SeqCst) < 0) {
-        beacon.counter.store(hide(events::open_counter())?.keep(), SeqCst);
-    }
-    Ok(())
-}
-
-/// In a forked child.
-pub fn forget_sleepers() {
-    for beacon in [&CHOSEN, &RELAYED] {
-        beacon.counter.store(-1, SeqCst);
-        beacon.word.store(0, SeqCst);
-    }
-}
-
-/// Whether a poll of `fd` needs [`poll`].
+/// Lends `body` so many entries, without the heap.
 #[inline]
-pub fn is_special(fd: c_int) -> bool {
-    !matches!(
-        slots::role(fd),
-        Role::Plain | Role::Fresh | Role::Hidden | Role::Set(_) | Role::ListenerSet | Role::Invited
-    )
+pub fn with_entries<R>(count: usize, body: impl FnOnce(&mut [pollfd]) -> Result<R>) -> Result<R> {
+    match [NO_ENTRY; ON_STACK].get_mut(..count) {
+        Some(list) => body(list),
+        None => cancel::owning(Mapped::new(count)?, |list| body(list)),
+    }
 }
 
-/// One round's list for `rpoll`: an entry for each of the program's, and then our own.
-#[derive(Default)]
-struct Round {
-    entries: Vec<pollfd>,
-    /// For each gate among our entries, the index of its listener.
-    gates: Vec<(usize, pollfd)>,
-    sleepers: [Option<Sleeper>; 2],
-}
-
-fn readable(fd: c_int) -> pollfd {
-    pollfd { fd, events: POLLIN, revents: 0 }
-}
-
-impl Round {
-    /// The descriptor to poll for one of the program's.
-    fn translate(&mut self, index: usize, entry: &pollfd) -> Result<c_int> {
-        let fd = entry.fd;
-        let wanted = entry.events & (POLLIN | POLLRDNORM);
-        loop {
-            match slots::role(fd) {
-                Role::Direct(_) if sharing::has_news() => transfer::catch_up(),
-                // Joining comes before the look at the role that counts.
-                Role::Direct(_) if self.sleepers[0].is_none() => {
-                    self.sleepers[0] = Some(RELAYED.join());
-                }
-                Role::Connecting(_) if self.sleepers[1].is_none() => {
-                    self.sleepers[1] = Some(CHOSEN.join());
-                }
-                Role::Direct(rsocket) => return Ok(rsocket),
-                Role::Connecting(_) => return Ok(-1),
-                Role::Inviting if rendezvous::complete(fd) => {}
-                Role::Listening(_) if wanted != 0 && state::with(|it| it.serve(fd)).is_some() => {}
-                Role::Serving(gate) if wanted != 0 => {
-                    let gate = pollfd { fd: gate, events: wanted, revents: 0 };
-                    return heap::push(&mut self.gates, (index, gate)).map(|()| fd);
-                }
-                Role::Inherited => {
-                    sharing::hand_over(fd);
-                    return Ok(fd);
-                }
-                _ => {
-                    crate::sets::prepare(fd);
-                    return Ok(fd);
-                }
-            }
+/// Prepares each socket for the wait. Returns whether the kernel cannot poll them all.
+#[inline]
+fn prepare(list: &[pollfd]) -> bool {
+    let mut is_managed = false;
+    for entry in list {
+        if let Some(connection) = CONNECTIONS.get(entry.fd) {
+            access::before_wait(&connection);
+            is_managed |= connection.is(Flags::MANAGED);
+        } else if let Some(set) = SETS.get(entry.fd) {
+            access::nest(&set);
         }
     }
+    is_managed
+}
 
-    /// Returns the number of entries that are ready.
-    fn run(
-        &mut self,
-        asked: &mut [pollfd],
-        timeout: c_int,
-        mask: Option<Signals>,
-    ) -> Result<usize> {
-        self.entries.try_reserve(asked.len() + 2)?;
-        for (index, entry) in asked.iter().enumerate() {
-            let fd = self.translate(index, entry)?;
-            self.entries.push(pollfd { fd, events: entry.events, revents: 0 });
-        }
-        self.entries.try_reserve(self.gates.len() + 2)?;
-        self.entries.extend(self.gates.iter().map(|&(_, gate)| gate));
-        if timeout != 0 {
-            let beacons = self.sleepers.iter().flatten();
-            self.entries.extend(beacons.map(|sleeper| readable(sleeper.0.counter.load(SeqCst))));
-        }
-        let sleep = Sleep { mask, ..Sleep::default() };
-        sleeping::waiting(sleep, || events::poll(&mut self.entries, timeout)).0?;
-
-        let mut answers = self.entries.iter().map(|entry| entry.revents);
-        for (entry, revents) in asked.iter_mut().zip(&mut answers) {
-            let has_failed = matches!(slots::get(entry.fd), Role::Failed(_)) && revents != 0;
-            entry.revents = revents | if has_failed { POLLERR } else { 0 };
-        }
-        for (&(index, gate), revents) in self.gates.iter().zip(&mut answers) {
-            if let Some(entry) = asked.get_mut(index) {
-                entry.revents |= revents & gate.events;
-            }
-        }
-        Ok(asked.iter().filter(|entry| entry.revents != 0).count())
-    }
+/// Whether a reported error is a refused connect, for which a direct peer is now tried.
+#[inline]
+fn dials(list: &[pollfd]) -> bool {
+    let failed =
+        list.iter().filter(|it| it.revents & POLLERR != 0).filter_map(|it| CONNECTIONS.get(it.fd));
+    failed
+        .filter(|it| it.is(Flags::MAY_DIAL))
+        .any(|it| critical(|critical| peers::check_connect(critical, &it)))
 }
 
 pub fn poll(
-    asked: &mut [pollfd],
-    deadline: Option<Instant>,
-    mask: Option<Signals>,
+    list: &mut [pollfd],
+    timeout: Option<Duration>,
+    mask: Option<&sigset_t>,
 ) -> Result<usize> {
+    let deadline = timeout.and_then(|timeout| Instant::now().checked_add(timeout));
     loop {
-        let timeout = events::milliseconds_until(deadline);
-        let count = cancel::owning(Round::default(), |round| round.run(asked, timeout, mask))?;
-        if count > 0 {
+        let seen = transitions();
+        let count = if prepare(list) {
+            signals::test_cancel();
+            critical(|critical| poll_managed(critical, list, deadline, mask))?
+        } else {
+            Some(wait::poll(list, deadline.map(time_until), mask)?)
+        };
+        // The kernel may have reported a marker.
+        let is_stale = |entry: &pollfd| {
+            entry.revents != 0
+                && CONNECTIONS.get(entry.fd).is_some_and(|it| it.has_changed_since(seen))
+        };
+        if let Some(count) = count
+            && !dials(list)
+            && !(transitions() != seen && list.iter().any(is_stale))
+        {
             return Ok(count);
         }
-        if deadline.is_some_and(|deadline| deadline <= Instant::now()) {
-            return mask.map_or(Ok(()), |mask| mask.deliver_others()).map(|()| 0);
+    }
+}
+
+fn reported(entry: &pollfd, events: i16) -> i16 {
+    events & (entry.events | POLLERR | POLLHUP | POLLNVAL)
+}
+
+fn managed(entry: &pollfd) -> Option<Ref<Connection>> {
+    CONNECTIONS.get(entry.fd).filter(|it| it.is(Flags::MANAGED))
+}
+
+/// `None` if it has to be tried again.
+#[inline]
+fn poll_managed(
+    critical: &Critical,
+    list: &mut [pollfd],
+    deadline: Option<Instant>,
+    mask: Option<&sigset_t>,
+) -> Result<Option<usize>> {
+    if let ([entry], None) = (&mut *list, mask) {
+        let Some(connection) = managed(entry) else { return Ok(None) };
+        return cancel::owning(connection, |connection| {
+            poll_one(critical, connection, entry, deadline)
+        });
+    }
+    let mask = mask.unwrap_or(critical.program_mask());
+    with_entries(list.len() + OWN_ENTRIES, |kernel_list| {
+        cancel::owning(Waker::borrow(), |waker| {
+            let ready = scan(critical, list, kernel_list, waker.as_ref());
+            let timeout = if ready > 0 { Some(Duration::ZERO) } else { deadline.map(time_until) };
+            // A signal must not hide what is ready.
+            let mask = Some(mask).filter(|_| ready == 0);
+            sleep::poll(critical, kernel_list, waker.as_ref(), timeout, mask)?;
+            for (entry, polled) in list.iter_mut().zip(&*kernel_list) {
+                if polled.fd == entry.fd {
+                    entry.revents = polled.revents;
+                } else if ready == 0
+                    && let Some(connection) = managed(entry)
+                {
+                    let events = Locked::new(&connection, critical).events();
+                    entry.revents = reported(entry, events.unwrap_or(0));
+                }
+            }
+            let count = list.iter().filter(|entry| entry.revents != 0).count();
+            Ok((count > 0 || timeout == Some(Duration::ZERO)).then_some(count))
+        })
+    })
+}
+
+/// Reports the managed sockets' events, and lists the other entries for the kernel.
+#[inline]
+fn scan(
+    critical: &Critical,
+    list: &mut [pollfd],
+    kernel_list: &mut [pollfd],
+    waker: Option<&Waker>,
+) -> usize {
+    waker.inspect(|waker| waker.arm());
+    let mut ready = 0;
+    for (entry, for_kernel) in list.iter_mut().zip(kernel_list) {
+        let events = managed(entry).and_then(|connection| {
+            let mut locked = Locked::new(&connection, critical);
+            let events = locked.events();
+            locked.publish();
+            waker.inspect(|waker| connection.wakers().add(waker));
+            events.filter(|_| locked.is_managed())
+        });
+        entry.revents = reported(entry, events.unwrap_or(0));
+        *for_kernel = if events.is_some() { NO_ENTRY } else { *entry };
+        ready += usize::from(entry.revents != 0);
+    }
+    ready
+}
+
+/// It needs no descriptor, however many threads do so.
+fn poll_one(
+    critical: &Critical,
+    connection: &Connection,
+    entry: &mut pollfd,
+    deadline: Option<Instant>,
+) -> Result<Option<usize>> {
+    let mut sleep = Sleep::new(deadline, false);
+    loop {
+        let mut locked = Locked::new(connection, critical);
+        let Some(events) = locked.events() else { return Ok(None) };
+        entry.revents = reported(entry, events);
+        if entry.revents != 0 {
+            return Ok(Some(1));
+        }
+        match sleep.sleep(critical, connection, locked) {
+            Err(Errno::EAGAIN) => return Ok(Some(0)),
+            result => result?,
         }
     }
 }

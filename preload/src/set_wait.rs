@@ -1,123 +1,261 @@
-//! Waiting on an epoll set that has, or may come to have, RDMA members.
+//! `epoll_ctl` and `epoll_wait`.
 
 use std::ffi::c_int;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use libc::epoll_event;
+use abi::Result;
+use libc::{EPOLL_CTL_ADD, EPOLL_CTL_DEL, epoll_event, pollfd, sigset_t};
+use os::cancel;
 
-use crate::os::process::Signals;
-use crate::os::socket::{Kernel, Rdma};
-use crate::os::{events, quietly};
-use crate::sets::parse_token;
-use crate::sleeping::{self, SetNews, Sleep};
-use crate::slots::{self, Role};
-use abi::{Errno, Result};
+use crate::connection::{CONNECTIONS, Connection, Flags, Locked, epoch};
+use crate::reason::Reason;
+use crate::set::{self, SETS, Set, Watch, silenced_fd};
+use crate::sleep::{self, OWN_ENTRIES};
+use crate::sys::signals::{self, Critical, critical};
+use crate::sys::slab::{Pooled, Ref};
+use crate::sys::wait::{self, NO_ENTRY, time_until};
+use crate::wakers::Waker;
+use crate::{access, peers};
 
-/// The set's annex, if that has a member.
-#[inline]
-pub fn busy_annex(set: c_int) -> Option<c_int> {
-    let Role::Set(annex) = slots::role(set) else { return None };
-    (slots::slot(annex)?.users.load(Relaxed) > 0).then_some(annex)
+/// The events of a connect that has failed.
+const REFUSED: u32 = (libc::EPOLLERR | libc::EPOLLHUP) as u32;
+
+/// `original` is the program's own call.
+pub fn control(
+    connection: &Ref<Connection>,
+    (set, operation, fd): (c_int, c_int, c_int),
+    event: epoll_event,
+    original: impl Fn() -> Result<()>,
+) -> Result<()> {
+    access::before_wait(connection);
+    let set = SETS.get(set).filter(|set| !set.is_nested());
+    let is_exclusive =
+        event.events & libc::EPOLLEXCLUSIVE as u32 != 0 && !connection.is(Flags::LISTENING);
+    let Some(set) = set.filter(|_| !is_exclusive) else {
+        access::keep_on_tcp(connection, Reason::Watches);
+        return original();
+    };
+    // Returns the registration, or whether we could not keep one.
+    let record = || {
+        let old = connection.watches().find(|it| it.set().key() == set.key() && it.fd() == fd);
+        match (operation, old) {
+            (EPOLL_CTL_DEL, old) => {
+                old.inspect(|watch| connection.remove_watch(watch));
+                Ok(None)
+            }
+            (_, Some(watch)) => {
+                watch.modify(event);
+                Ok(Some(watch))
+            }
+            (EPOLL_CTL_ADD, None) => {
+                let watch = Watch::new(set.clone(), fd, connection.key(), event);
+                watch.filter(|watch| connection.add_watch(watch.clone())).map(Some).ok_or(())
+            }
+            _ => Err(()),
+        }
+    };
+    let is_recorded = loop {
+        if let Some(_call) = connection.begin_call(Flags::MANAGED) {
+            break original().map(|()| record().is_ok())?;
+        }
+        let result = critical(|critical| {
+            let locked = Locked::new(connection, critical);
+            locked.is_managed().then(|| {
+                // For a moment the kernel's own registration would report the marker.
+                let is_taken = set.is_waited() && operation != EPOLL_CTL_DEL;
+                if is_taken { set::control_silenced(set.fd(), operation, fd) } else { original() }?;
+                let watch = record();
+                match &watch {
+                    Ok(Some(watch)) if is_taken => locked.take_over_watch(watch),
+                    Err(()) if is_taken => {
+                        wait::control(set.fd(), libc::EPOLL_CTL_MOD, fd, event.events, event.u64)?
+                    }
+                    _ => {}
+                }
+                Ok::<_, abi::Errno>(watch.is_ok())
+            })
+        });
+        if let Some(result) = result {
+            break result?;
+        }
+    };
+    if !is_recorded {
+        access::keep_on_tcp(connection, Reason::Watches);
+    }
+    Ok(())
 }
 
-/// Waits in the annex, so that a busy connection wakes this thread with no other in between.
+#[inline]
 pub fn wait(
-    (set, annex): (c_int, c_int),
-    ready: &mut [epoll_event],
+    set: &Ref<Set>,
+    fd: c_int,
+    events: &mut [epoll_event],
     timeout: Option<Duration>,
-    mask: Option<Signals>,
+    mask: Option<&sigset_t>,
 ) -> Result<usize> {
-    let kernel_goes_first = &slots::slot(annex).ok_or(Errno::EBADF)?.kernel_goes_first;
-    let timer = Timer::start(timeout);
-    let mut left = timeout;
+    let deadline = timeout.and_then(|timeout| Instant::now().checked_add(timeout));
     loop {
-        let is_first = kernel_goes_first.load(Relaxed);
-        let mut from_kernel = if is_first { ask_kernel(set, annex, ready)? } else { 0 };
-        let (mut count, mut news) = (from_kernel, SetNews::Quiet);
-        if let Some(room @ [_, ..]) = ready.get_mut(count..) {
-            let timeout = if count > 0 { 0 } else { events::milliseconds(left) };
-            let sleep = Sleep { mask, stand_in: Some((annex, set)), set: SetNews::Unknown };
-            let result;
-            (result, news) = sleeping::waiting(sleep, || events::wait(Rdma(annex), room, timeout));
-            count +=
-                if news == SetNews::EndedCall || count > 0 { result.unwrap_or(0) } else { result? };
+        if set.note_wait(epoch()) {
+            prepare_members(set);
         }
-        let is_known = news == SetNews::Quiet || (news == SetNews::Unknown && is_first);
-        if !is_known && let Some(room @ [_, ..]) = ready.get_mut(count..) {
-            from_kernel = ask_kernel(set, annex, room)?;
-            count += from_kernel;
+        let count = match set.sleep_in_kernel() {
+            Some(sleeper) => {
+                let timeout = deadline.map(time_until);
+                let count =
+                    cancel::owning(sleeper, |_| wait::wait_on_set(fd, events, timeout, mask))?;
+                if count == 0 {
+                    return Ok(0);
+                }
+                filter(set, events, count)
+            }
+            None => {
+                signals::test_cancel();
+                critical(|critical| wait_managed(critical, set, fd, events, deadline, mask))?
+            }
+        };
+        // Another thread has forked meanwhile, and an event may be that of the child's move.
+        if set.note_wait(epoch()) {
+            prepare_members(set);
         }
-        // Whichever kind has filled the list goes last, so that neither starves the other.
-        let is_full = count == ready.len();
-        kernel_goes_first.store(if is_full { !is_first } else { from_kernel > 0 }, Relaxed);
-        if count > 0 {
+        if count > 0 || deadline.is_some_and(|deadline| Instant::now() >= deadline) {
             return Ok(count);
         }
-        left = timer.left();
-        if left == Some(Duration::ZERO) {
-            return Ok(0);
+    }
+}
+
+#[cold]
+fn prepare_members(set: &Ref<Set>) {
+    for (connection, watch) in access::members(set) {
+        access::before_wait(&connection);
+        if connection.is(Flags::MANAGED) && !watch.is_taken() {
+            critical(|critical| {
+                let locked = Locked::new(&connection, critical);
+                if locked.is_managed() {
+                    locked.take_over_watch(&watch);
+                }
+            });
         }
     }
 }
 
-/// The members that are ready, other than `annex`.
-fn ask_kernel(set: c_int, annex: c_int, ready: &mut [epoll_event]) -> Result<usize> {
-    let mut count = 0;
-    // If the annex takes the only place, it goes to the back of the kernel's queue.
-    for _ in 0..if ready.len() == 1 { 2 } else { 1 } {
-        if count == 0 {
-            let reported = events::wait(Kernel(set), ready, 0)?;
-            count = expand(set, ready, reported, Some(annex));
-        }
-    }
-    Ok(count)
-}
-
-/// Replaces annexes among the first `count` events by what they hold, and returns the new count.
+/// Takes out of the kernel's events those that are not for the program. Returns how many are left.
 #[inline]
-pub fn expand(
-    set: c_int,
-    ready: &mut [epoll_event],
-    mut count: usize,
-    dropped: Option<c_int>,
-) -> usize {
-    for index in (0..count).rev() {
-        let Some((process, annex)) = ready.get(index).and_then(|it| parse_token(it.u64)) else {
-            continue;
-        };
-        let is_ours = process == slots::owner() && slots::get(annex) == Role::Hidden;
-        if !is_ours && !slots::get(set).is_tracked() {
-            continue;
+fn filter(set: &Ref<Set>, events: &mut [epoll_event], count: usize) -> usize {
+    let mut kept = 0;
+    for at in 0..count {
+        let Some(&event) = events.get(at) else { break };
+        if let Some(fd) = silenced_fd(&event) {
+            wake_next_sleeper(set, fd);
+        } else if event.events & REFUSED != REFUSED || !dials(set, event) {
+            events.swap(kept, at);
+            kept += 1;
         }
-        count -= 1;
-        ready.swap(index, count);
-        if is_ours && dropped != Some(annex) {
-            let room = ready.get_mut(count..).unwrap_or_default();
-            let harvest = || sleeping::on_rsocket(|| events::wait(Rdma(annex), room, 0));
-            count += quietly(harvest).unwrap_or(0);
-        } else if !is_ours && count == 0 {
-            // The annex of another process that shares the set stays ready until that one looks.
-            std::thread::sleep(Duration::from_millis(1));
+    }
+    kept
+}
+
+#[cold]
+fn wake_next_sleeper(set: &Ref<Set>, fd: c_int) {
+    let Some(connection) = CONNECTIONS.get(fd) else { return };
+    critical(|critical| {
+        let _locked = Locked::new(&connection, critical);
+        let watches =
+            connection.watches().filter(|it| it.is_taken() && it.set().key() == set.key());
+        watches.filter(|_| set.has_kernel_sleepers()).for_each(|watch| watch.silence());
+    });
+}
+
+/// Whether the error is a refused connect, for which a direct peer is now tried.
+#[cold]
+fn dials(set: &Ref<Set>, event: epoll_event) -> bool {
+    let data = event.u64;
+    let is_its = |(it, watch): &(Ref<Connection>, Ref<Watch>)| {
+        it.is(Flags::MAY_DIAL) && { watch.event().u64 } == data
+    };
+    access::members(set)
+        .filter(is_its)
+        .any(|(it, _)| critical(|critical| peers::check_connect(critical, &it)))
+}
+
+/// One round. It returns 0 if it has to be repeated.
+#[inline]
+fn wait_managed(
+    critical: &Critical,
+    set: &Ref<Set>,
+    fd: c_int,
+    events: &mut [epoll_event],
+    deadline: Option<Instant>,
+    mask: Option<&sigset_t>,
+) -> Result<usize> {
+    let changes = set.changes();
+    // Ours come first, unless they might leave no room for the kernel's.
+    let yields = set.queued(critical) >= events.len() && set.is_kernels_turn();
+    let mut count = if yields { 0 } else { collect(critical, set, events) };
+    let mut list = [NO_ENTRY; 1 + OWN_ENTRIES];
+    list[0] = pollfd { fd, events: libc::POLLIN, revents: 0 };
+    let polled = cancel::owning(Waker::borrow(), |waker| {
+        waker.as_ref().inspect(|waker| {
+            waker.arm();
+            set.wakers().add(waker);
+        });
+        let is_ready = count > 0 || set.queued(critical) > 0 || set.changes() != changes;
+        let timeout = if is_ready { Some(Duration::ZERO) } else { deadline.map(time_until) };
+        // As in the kernel, a signal neither hides an event nor ends a mere look.
+        let mask =
+            (timeout != Some(Duration::ZERO)).then(|| mask.unwrap_or(critical.program_mask()));
+        sleep::poll(critical, &mut list, waker.as_ref(), timeout, mask)
+    });
+    let is_first = count == 0;
+    if (polled.is_ok() || is_first)
+        && polled? > 0
+        && let Some(room @ [_, ..]) = events.get_mut(count..)
+    {
+        let found = wait::wait_on_set(fd, room, Some(Duration::ZERO), None);
+        count += filter(set, room, if is_first { found? } else { found.unwrap_or(0) });
+    }
+    if is_first {
+        count += collect(critical, set, events.split_at_mut(count).1);
+    }
+    // A registration that has changed hands may have been reported by both.
+    Ok(if set.changes() == changes { count } else { merge(events, count) })
+}
+
+/// Reports the registrations that we have taken over.
+#[inline]
+fn collect(critical: &Critical, set: &Set, events: &mut [epoll_event]) -> usize {
+    let mut count = 0;
+    for _ in 0..set.queued(critical) {
+        let Some(place) = events.get_mut(count) else { break };
+        let Some(watch) = set.pop(critical) else { break };
+        let Some(connection) = Connection::slab().get(watch.connection()) else { continue };
+        let mut locked = Locked::new(&connection, critical);
+        let present = watch.is_taken().then(|| locked.events()).flatten().unwrap_or(0);
+        // News that this look has brought is reported now, and must not make another edge.
+        locked.publish_except(Some(&watch));
+        let ready = watch.wanted(present.cast_unsigned().into());
+        if ready != 0 {
+            *place = epoll_event { events: ready, u64: watch.event().u64 };
+            count += 1;
+            if watch.note_report() {
+                Watch::enqueue(&watch, critical);
+            }
         }
     }
     count
 }
 
-/// What is left of a wait, for when it must be repeated.
-pub struct Timer {
-    timeout: Option<Duration>,
-    began: Option<Instant>,
-}
-
-impl Timer {
-    #[inline]
-    pub fn start(timeout: Option<Duration>) -> Self {
-        let runs = slots::in_use() && timeout.is_some_and(|timeout| !timeout.is_zero());
-        Self { timeout, began: runs.then(Instant::now) }
+#[cold]
+fn merge(events: &mut [epoll_event], count: usize) -> usize {
+    let mut kept = 0;
+    for at in 0..count {
+        let Some(&event) = events.get(at) else { break };
+        match events.iter_mut().take(kept).find(|it| { it.u64 } == { event.u64 }) {
+            Some(earlier) => earlier.events |= event.events,
+            None => {
+                events.swap(kept, at);
+                kept += 1;
+            }
+        }
     }
-
-    pub fn left(&self) -> Option<Duration> {
-        Some(self.timeout?.saturating_sub(self.began.map_or(Duration::ZERO, |it| it.elapsed())))
-    }
+    kept
 }

@@ -29,6 +29,7 @@ const LINE_LIMIT: usize = 1024;
 thread_local! {
     /// Whether this thread's warnings are written as information.
     static IS_MILD: Cell<bool> = const { Cell::new(false) };
+    static EXPECTS_FAILURES: Cell<bool> = const { Cell::new(false) };
 }
 
 /// The first level that is not written.
@@ -94,12 +95,18 @@ pub fn emit(level: Level, message: fmt::Arguments<'_>) {
     });
 }
 
-/// Runs `explain` only if its warnings are written, leaving errno as it was. An isolated thread
-/// tries what the program did not ask for, so its failures are only information.
+/// This thread tries what the program did not ask for, so its failures are only information. So are
+/// an isolated thread's.
+pub fn expect_failures() {
+    EXPECTS_FAILURES.set(true);
+}
+
+/// Runs `explain` only if its warnings are written, leaving errno as it was.
 #[inline]
 pub fn investigate(explain: impl FnOnce()) {
-    if enabled(Level::Warn) && (enabled(Level::Info) || !thread::is_isolated()) {
-        let before = IS_MILD.replace(thread::is_isolated());
+    let is_mild = || EXPECTS_FAILURES.get() || thread::is_isolated();
+    if enabled(Level::Warn) && (enabled(Level::Info) || !is_mild()) {
+        let before = IS_MILD.replace(is_mild());
         Errno::preserving(explain);
         IS_MILD.set(before);
     }

@@ -2,7 +2,7 @@
 //!
 //! They are never borrowed as a slice: a peer may write them at any time.
 
-use std::ffi::c_void;
+use std::ffi::{c_int, c_void};
 use std::ptr;
 
 use zerocopy::{FromBytes, IntoBytes};
@@ -18,10 +18,17 @@ static SPARES: PerProcess<Mutex<Vec<Pages>>> = PerProcess::new();
 const MAX_SPARES: usize = 8;
 const MAX_SPARE_LENGTH: usize = 512 * 1024;
 
-/// Pages that a forked child does not get. An access beyond them is a bug, and touches nothing.
+/// Pages that a forked child does not get, unless they are [shared](Self::shared). An access beyond
+/// them is a bug, and touches nothing.
 pub struct Pages {
     start: *mut c_void,
     length: usize,
+    is_shared: bool,
+}
+
+pub fn page_size() -> usize {
+    // SAFETY: there are no pointers.
+    unsafe { libc::sysconf(libc::_SC_PAGESIZE) as usize }
 }
 
 // SAFETY: the pages belong to no thread.
@@ -48,8 +55,9 @@ impl Pages {
 
     /// Keeps the pages for reuse, and leaves `self` empty. No adapter may reach them any more.
     pub fn give_back(&mut self) {
-        let pages = std::mem::replace(self, Self { start: ptr::null_mut(), length: 0 });
+        let pages = std::mem::replace(self, Self { start: ptr::null_mut(), length: 0, ..*self });
         if (1..=MAX_SPARE_LENGTH).contains(&pages.length)
+            && !pages.is_shared
             && let Ok(mut spares) = SPARES.lock()
         {
             let oldest = (spares.len() == MAX_SPARES).then(|| spares.remove(0));
@@ -60,20 +68,60 @@ impl Pages {
     }
 
     fn map(length: usize) -> Result<Self> {
-        let protection = libc::PROT_READ | libc::PROT_WRITE;
-        let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;
+        Self::anonymous(length, libc::MAP_PRIVATE).map(Self::keep_from_children)
+    }
+
+    /// Zeroed pages that forked children share. They take no memory until they are touched.
+    pub fn shared(length: usize) -> Result<Self> {
+        Self::anonymous(length, libc::MAP_SHARED | libc::MAP_NORESERVE)
+    }
+
+    fn anonymous(length: usize, flags: c_int) -> Result<Self> {
+        let (protection, flags) = (libc::PROT_READ | libc::PROT_WRITE, flags | libc::MAP_ANONYMOUS);
         // SAFETY: a new anonymous mapping touches nothing else.
+        let start = unsafe { libc::mmap(ptr::null_mut(), length, protection, flags, -1, 0) };
+        Self::mapped(start, length, flags & libc::MAP_SHARED != 0)
+    }
+
+    fn mapped(start: *mut c_void, length: usize, is_shared: bool) -> Result<Self> {
+        // EAGAIN here means the locked-memory limit, not "try again".
+        (start != libc::MAP_FAILED).then(|| Self { start, length, is_shared }).ok_or(Errno::ENOMEM)
+    }
+
+    /// Else a fork would copy them, or on older kernels move them from under the adapter.
+    fn keep_from_children(self) -> Self {
+        #[cfg(not(miri))]
+        // SAFETY: the range is the mapping.
         unsafe {
-            let start = libc::mmap(ptr::null_mut(), length, protection, flags, -1, 0);
-            if start == libc::MAP_FAILED {
-                // EAGAIN here means the locked-memory limit, not "try again".
-                return Err(Errno::ENOMEM);
-            }
-            // Else a fork would copy them, or on older kernels move them from under the adapter.
-            #[cfg(not(miri))]
-            libc::madvise(start, length, libc::MADV_DONTFORK);
-            Ok(Self { start, length })
+            libc::madvise(self.start, self.length, libc::MADV_DONTFORK)
+        };
+        self
+    }
+
+    /// A second mapping of the first `length` bytes of shared pages.
+    pub fn alias(&self, length: usize) -> Result<Self> {
+        if !self.is_shared || length > self.length {
+            return Err(Errno::EINVAL);
         }
+        // SAFETY: with no old length, the mapping stays as it is.
+        let start = unsafe { libc::mremap(self.start, 0, length, libc::MREMAP_MAYMOVE) };
+        Self::mapped(start, length, true).map(Self::keep_from_children)
+    }
+
+    /// Takes the first `length` bytes away, which must be whole pages.
+    pub fn split_front(&mut self, length: usize) -> Option<Self> {
+        (length <= self.length && length.is_multiple_of(page_size())).then(|| {
+            let front = Self { length, ..*self };
+            self.start = self.start.wrapping_byte_add(length);
+            self.length -= length;
+            front
+        })
+    }
+
+    /// Frees the first `length` bytes of shared pages, for every process. They read as zero again.
+    pub fn clear_front(&self, length: usize) {
+        // SAFETY: the range lies within the pages, or is rounded up to them.
+        unsafe { libc::madvise(self.start, length.min(self.length), libc::MADV_REMOVE) };
     }
 
     pub fn address(&self) -> usize {

@@ -1,21 +1,21 @@
 //! Completion queues.
 
 use std::ffi::c_int;
-use std::mem::{ManuallyDrop, MaybeUninit};
+use std::mem::MaybeUninit;
 use std::os::fd::RawFd;
 use std::ptr;
 
 use abi::verbs::*;
 use abi::{Errno, Result};
-use os::fd;
 use os::heap::Shared;
 
-use crate::bindings::*;
+use crate::bindings::status;
+use crate::channel::CompletionChannel;
 use crate::context::Context;
 use crate::owned::Owned;
 use crate::raw;
 
-/// A CQ with a non-blocking channel of its own.
+/// A CQ, whose events go to a non-blocking channel.
 pub struct CompletionQueue {
     objects: Shared<CqObjects>,
     /// How many completions the CQ can be holding.
@@ -27,51 +27,29 @@ pub struct CompletionQueue {
 /// What a QP keeps alive. The members are dropped in this order.
 pub(crate) struct CqObjects {
     cq: Owned<ibv_cq>,
-    channel: Channel,
-    context: Context,
+    channel: CompletionChannel,
 }
 
 impl CqObjects {
     /// A provider takes any CQ for one of its own, so another device's is refused.
     pub fn as_ptr_for(&self, context: &Context) -> Result<*mut ibv_cq> {
-        let is_same = self.context.as_ptr() == context.as_ptr();
+        let is_same = self.channel.context().as_ptr() == context.as_ptr();
         if is_same { Ok(self.cq.as_ptr()) } else { Err(Errno::EINVAL) }
     }
 }
 
-struct Channel(ManuallyDrop<Owned<ibv_comp_channel>>);
-
-impl Channel {
-    fn fd(&self) -> RawFd {
-        // SAFETY: the channel is alive.
-        unsafe { (*self.0.as_ptr()).fd }
-    }
-}
-
-impl Drop for Channel {
-    fn drop(&mut self) {
-        let fd = self.fd();
-        // A removed device cannot destroy its CQ, and so leaves the channel open.
-        // SAFETY: the channel and its descriptor are ours, and are not used again.
-        unsafe {
-            if ManuallyDrop::take(&mut self.0).destroy().is_err() {
-                libc::close(fd);
-            }
-        }
-    }
-}
-
 impl CompletionQueue {
+    /// It has a channel of its own.
     pub fn new(context: &Context, entries: u32) -> Result<Self> {
-        // SAFETY: the context is open, and is dropped after the channel.
-        let channel = unsafe { raw::create_comp_channel(context.as_ptr()) }?;
-        let channel = Channel(ManuallyDrop::new(channel));
-        fd::set_nonblocking(channel.fd())?;
+        Self::on(CompletionChannel::new(context)?, entries, 0)
+    }
+
+    /// The channel gives `token` for each of its events. Tell it of them with [`Self::disarm`].
+    pub fn on(channel: CompletionChannel, entries: u32, token: usize) -> Result<Self> {
+        let (context, token) = (channel.context().as_ptr(), ptr::without_provenance_mut(token));
         // SAFETY: both are dropped after the CQ.
-        let cq = unsafe {
-            raw::create_cq(context.as_ptr(), entries, ptr::null_mut(), channel.0.as_ptr())
-        }?;
-        let objects = Shared::new(CqObjects { cq, channel, context: context.clone() })?;
+        let cq = unsafe { raw::create_cq(context, entries, token, channel.as_ptr()) }?;
+        let objects = Shared::new(CqObjects { cq, channel })?;
         Ok(Self { objects, capacity: entries as usize, is_armed: false })
     }
 
@@ -115,19 +93,16 @@ impl CompletionQueue {
         Ok(())
     }
 
-    /// Takes the event from the channel, unless another thread was quicker.
+    /// Takes the event from a channel of its own, unless another thread was quicker.
     pub fn take_event(&mut self) -> Result<()> {
-        let (mut cq, mut cq_context) = (ptr::null_mut(), ptr::null_mut());
-        let channel = self.objects.channel.0.as_ptr();
-        // SAFETY: the channel is alive, and its only CQ is ours.
-        match status(unsafe { ibv_get_cq_event(channel, &mut cq, &mut cq_context) }) {
-            Err(Errno::EAGAIN) => return Ok(()),
-            result => result?,
-        }
-        // SAFETY: as above.
-        unsafe { ibv_ack_cq_events(cq, 1) };
-        self.is_armed = false;
+        self.is_armed &= self.objects.channel.take_event()?.is_none();
         Ok(())
+    }
+
+    /// Its event has been taken from the channel.
+    #[inline]
+    pub fn disarm(&mut self) {
+        self.is_armed = false;
     }
 }
 

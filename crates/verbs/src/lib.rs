@@ -6,6 +6,7 @@
 #![allow(unsafe_code)]
 
 mod bindings;
+mod channel;
 mod context;
 mod cq;
 mod device;
@@ -17,6 +18,7 @@ mod qp_ref;
 pub mod raw;
 mod work;
 
+pub use channel::CompletionChannel;
 pub use context::{AddressHandle, Context, Pd, Xrcd};
 pub use cq::{Batch, Completion, CompletionQueue, Outcome};
 pub use device::{Device, DeviceList, Name};

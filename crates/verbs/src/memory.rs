@@ -70,8 +70,17 @@ impl Region {
         }
         // Pages that a peer writes start clear: it could claim bytes that it never wrote.
         let pages = if remote_access != 0 { Pages::zeroed(length) } else { Pages::any(length) }?;
+        Self::register(pd, pages, remote_access)
+    }
+
+    /// Pages of the caller's, which no peer can reach.
+    pub fn local_only(pd: &Pd, pages: Pages) -> Result<Self> {
+        Self::register(pd, pages, 0)
+    }
+
+    fn register(pd: &Pd, pages: Pages, remote_access: c_int) -> Result<Self> {
         // SAFETY: the pages are only ever copied from, and outlive the registration.
-        let mr = unsafe { Mr::new(pd, pages.address(), length, remote_access) }?;
+        let mr = unsafe { Mr::new(pd, pages.address(), pages.length(), remote_access) }?;
         Ok(Self { mr: ManuallyDrop::new(mr), pages })
     }
 

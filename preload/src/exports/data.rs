@@ -1,45 +1,66 @@
 //! Sending and receiving.
 
 use std::ffi::{c_int, c_uint, c_void};
-use std::{ptr, slice};
+use std::slice;
+use std::time::Instant;
 
+use abi::{Errno, Result};
 use libc::{iovec, mmsghdr, msghdr, sockaddr, socklen_t};
 
-use super::{check_room, status};
-use crate::descriptors::note_use;
-use crate::os::checked;
-use crate::os::socket::{Kernel, Rdma, either};
-use crate::os::symbols::{rdma, real};
-use crate::sharing;
-use crate::sleeping::on_rsocket;
-use crate::slots;
-use crate::transfer::{self, receive, sender};
-use abi::{Errno, Result};
-use sys::cancel;
+use super::{check_room, size, status};
+use crate::connection::CONNECTIONS;
+use crate::reason::Reason;
+use crate::sys::buffers::{Buffers, Bytes, FilePart};
+use crate::sys::real::{self, counted};
+use crate::sys::signals::critical;
+use crate::{access, descriptors, lifecycle, transfer};
 
-macro_rules! receiving {
-    ($fd:expr, $flags:expr, $($call:tt)+) => {
-        status(receive($fd, $flags, |socket| either!(socket, $($call)+)))
+/// `call` is the program's own. It also judges a list that we cannot take.
+#[inline]
+unsafe fn receive_by(
+    fd: c_int,
+    (parts, count): (*const iovec, usize),
+    flags: Option<c_int>,
+    call: impl Fn() -> isize,
+) -> isize {
+    let Some(connection) = CONNECTIONS.get(fd) else { return call() };
+    // SAFETY: the list is the program's.
+    let buffers = unsafe { Buffers::new(parts, count) };
+    // A read of nothing, which has no flags, does not look at the socket.
+    let Some(mut buffers) = buffers.filter(|it| flags.is_some() || it.left() > 0) else {
+        return call();
     };
+    size(transfer::receive(connection, &mut buffers, flags.unwrap_or(0), || counted(call())))
 }
 
-macro_rules! sending {
-    ($fd:expr, $flags:expr, $($call:tt)+) => {
-        status(transfer::send($fd, $flags, |socket| either!(socket, $($call)+)))
-    };
+#[inline]
+unsafe fn send_by(
+    fd: c_int,
+    (parts, count): (*const iovec, usize),
+    flags: c_int,
+    call: impl Fn() -> isize,
+) -> isize {
+    let Some(connection) = CONNECTIONS.get(fd) else { return call() };
+    // SAFETY: the list is the program's.
+    let Some(mut buffers) = (unsafe { Buffers::new(parts, count) }) else { return call() };
+    size(transfer::send(connection, &mut buffers, flags, || counted(call())))
+}
+
+fn part(data: *const c_void, iov_len: usize) -> iovec {
+    iovec { iov_base: data.cast_mut(), iov_len: iov_len.min(isize::MAX as usize) }
 }
 
 exports!(
     fn read(fd: c_int, data: *mut c_void, size: usize) -> isize {
-        receiving!(fd, 0, read | rread(data, size))
+        receive_by(fd, (&part(data, size), 1), None, || real::read(fd, data, size))
     }
 
     fn readv(fd: c_int, parts: *const iovec, count: c_int) -> isize {
-        receiving!(fd, 0, readv | rreadv(parts, count))
+        receive_by(fd, (parts, count as usize), None, || real::readv(fd, parts, count))
     }
 
     fn recv(fd: c_int, data: *mut c_void, size: usize, flags: c_int) -> isize {
-        receiving!(fd, flags, recv | rrecv(data, size, flags))
+        receive_by(fd, (&part(data, size), 1), Some(flags), || real::recv(fd, data, size, flags))
     }
 
     fn recvfrom(
@@ -50,11 +71,36 @@ exports!(
         name: *mut sockaddr,
         name_size: *mut socklen_t,
     ) -> isize {
-        receiving!(fd, flags, recvfrom | rrecvfrom(data, size, flags, name, name_size))
+        let call = || real::recvfrom(fd, data, size, flags, name, name_size);
+        if !CONNECTIONS.has(fd) || flags & libc::MSG_ERRQUEUE != 0 {
+            return call();
+        }
+        let count = receive_by(fd, (&part(data, size), 1), Some(flags), call);
+        // TCP gives no address.
+        if count >= 0
+            && !name.is_null()
+            && let Some(size) = name_size.as_mut()
+        {
+            *size = 0;
+        }
+        count
     }
 
     fn recvmsg(fd: c_int, message: *mut msghdr, flags: c_int) -> isize {
-        receiving!(fd, flags, recvmsg | rrecvmsg(message, flags))
+        let call = || real::recvmsg(fd, message, flags);
+        let Some(connection) = CONNECTIONS.get(fd).filter(|_| !message.is_null()) else {
+            let count = call();
+            if count >= 0 {
+                adopt_rights(message);
+            }
+            return count;
+        };
+        let Some(buffers) = Buffers::new((*message).msg_iov, (*message).msg_iovlen) else {
+            return call();
+        };
+        size(transfer::receive(connection, &mut buffers.with_message(message), flags, || {
+            counted(call())
+        }))
     }
 
     fn __read_chk(fd: c_int, data: *mut c_void, size: usize, room: usize) -> isize {
@@ -87,35 +133,35 @@ exports!(
         flags: c_int,
         timeout: *mut libc::timespec,
     ) -> c_int {
-        status(receive(fd, flags, |socket| {
-            let Rdma(rsocket) = socket else {
-                return real::recvmmsg(fd, messages, count, flags, timeout);
-            };
-            let deadline = super::waiting::deadline(timeout).ok().flatten();
-            status(each_message(messages, count, |index, message| {
+        if !CONNECTIONS.has(fd) {
+            let count = real::recvmmsg(fd, messages, count, flags, timeout);
+            (0..count.max(0) as usize)
+                .for_each(|at| adopt_rights(&raw const (*messages.add(at)).msg_hdr));
+            return count;
+        }
+        let timeout = super::waiting::duration(timeout);
+        let deadline = timeout.ok().flatten().and_then(|it| Instant::now().checked_add(it));
+        status(timeout.and_then(|_| {
+            each_message(messages, count, |index, message| {
                 let waits = index == 0 || flags & libc::MSG_WAITFORONE == 0;
-                if index > 0 && deadline.is_some_and(|it| it <= std::time::Instant::now()) {
-                    return Err(Errno::EAGAIN);
-                }
                 let flags =
                     flags & !libc::MSG_WAITFORONE | if waits { 0 } else { libc::MSG_DONTWAIT };
-                checked(rdma::rrecvmsg(rsocket, message, flags)).map(|size| (size, true))
-            }))
+                let count = counted(recvmsg(fd, message, flags))?;
+                Ok((count, deadline.is_none_or(|deadline| Instant::now() < deadline)))
+            })
         }))
     }
 
     fn write(fd: c_int, data: *const c_void, size: usize) -> isize {
-        note_use(fd);
-        sending!(fd, 0, write | rwrite(data, size))
+        send_by(fd, (&part(data, size), 1), 0, || real::write(fd, data, size))
     }
 
     fn writev(fd: c_int, parts: *const iovec, count: c_int) -> isize {
-        note_use(fd);
-        sending!(fd, 0, writev | rwritev(parts, count))
+        send_by(fd, (parts, count as usize), 0, || real::writev(fd, parts, count))
     }
 
     fn send(fd: c_int, data: *const c_void, size: usize, flags: c_int) -> isize {
-        sending!(fd, flags, send | rsend(data, size, flags))
+        send_by(fd, (&part(data, size), 1), flags, || real::send(fd, data, size, flags))
     }
 
     fn sendto(
@@ -126,36 +172,53 @@ exports!(
         name: *const sockaddr,
         name_size: socklen_t,
     ) -> isize {
-        sending!(fd, flags, sendto | rsendto(data, size, flags, name, name_size))
+        send_by(fd, (&part(data, size), 1), flags, || {
+            real::sendto(fd, data, size, flags, name, name_size)
+        })
     }
 
     fn sendmsg(fd: c_int, message: *const msghdr, flags: c_int) -> isize {
-        send_rights_away(message);
-        sending!(fd, flags, sendmsg | rsendmsg(message, flags))
+        let call = || real::sendmsg(fd, message, flags);
+        match CONNECTIONS.get(fd) {
+            _ if message.is_null() => call(),
+            Some(connection) if (*message).msg_controllen > 0 => {
+                size(access::on_tcp(connection, Reason::Flags, || counted(call())))
+            }
+            Some(connection) => match Buffers::new((*message).msg_iov, (*message).msg_iovlen) {
+                Some(mut buffers) => {
+                    size(transfer::send(connection, &mut buffers, flags, || counted(call())))
+                }
+                None => call(),
+            },
+            None => {
+                send_rights_away(message);
+                call()
+            }
+        }
     }
 
     fn sendmmsg(fd: c_int, messages: *mut mmsghdr, count: c_uint, flags: c_int) -> c_int {
-        status(sender(fd, flags).and_then(|socket| match socket {
-            Kernel(_) => {
-                let read = if messages.is_null() { 0 } else { count.min(libc::UIO_MAXIOV as _) };
-                (0..read as usize)
-                    .for_each(|at| send_rights_away(&raw const (*messages.add(at)).msg_hdr));
-                Ok(real::sendmmsg(fd, messages, count, flags))
-            }
-            Rdma(rsocket) => each_message(messages, count, |_, message| {
-                let sent = checked(on_rsocket(|| rdma::rsendmsg(rsocket, message, flags)))?;
-                let parts = (0..message.msg_iovlen).map(|at| (*message.msg_iov.add(at)).iov_len);
-                Ok((sent, sent.cast_unsigned() == parts.sum()))
-            }),
+        if !CONNECTIONS.has(fd) {
+            let read = if messages.is_null() { 0 } else { count.min(libc::UIO_MAXIOV as _) };
+            (0..read as usize)
+                .for_each(|at| send_rights_away(&raw const (*messages.add(at)).msg_hdr));
+            return real::sendmmsg(fd, messages, count, flags);
+        }
+        status(each_message(messages, count, |_, message| {
+            let sent = counted(sendmsg(fd, message, flags))?;
+            Ok((
+                sent,
+                sent == (0..message.msg_iovlen).map(|at| (*message.msg_iov.add(at)).iov_len).sum(),
+            ))
         }))
     }
 
     fn sendfile(fd: c_int, file: c_int, offset: *mut libc::off_t, size: usize) -> isize {
-        status(send_file(fd, file, offset, size, || real::sendfile(fd, file, offset, size)))
+        send_file(fd, file, offset, size, || real::sendfile(fd, file, offset, size))
     }
 
     fn sendfile64(fd: c_int, file: c_int, offset: *mut i64, size: usize) -> isize {
-        status(send_file(fd, file, offset, size, || real::sendfile64(fd, file, offset, size)))
+        send_file(fd, file, offset, size, || real::sendfile64(fd, file, offset, size))
     }
 
     fn splice(
@@ -166,7 +229,7 @@ exports!(
         size: usize,
         flags: c_uint,
     ) -> isize {
-        [from, to].into_iter().for_each(sharing::hand_over);
+        [from, to].into_iter().for_each(access::bypass);
         real::splice(from, from_at, to, to_at, size, flags)
     }
 );
@@ -175,7 +238,7 @@ exports!(
 unsafe fn each_message(
     messages: *mut mmsghdr,
     count: c_uint,
-    call: impl Fn(usize, &mut msghdr) -> Result<(isize, bool)>,
+    call: impl Fn(usize, &mut msghdr) -> Result<(usize, bool)>,
 ) -> Result<c_int> {
     let count = count.min(libc::UIO_MAXIOV as c_uint) as usize;
     for index in 0..count {
@@ -196,10 +259,10 @@ unsafe fn each_message(
     Ok(count as c_int)
 }
 
-/// Hands over the descriptors that a message passes.
+/// Calls `visit` with each descriptor that a message passes.
 #[inline]
-unsafe fn send_rights_away(message: *const msghdr) {
-    if !slots::in_use() || message.is_null() || !slots::is_program() {
+unsafe fn for_each_right(message: *const msghdr, visit: impl Fn(c_int)) {
+    if descriptors::is_untracked() {
         return;
     }
     // SAFETY: the message is whole, and no entry is read past the end of its control buffer.
@@ -212,55 +275,48 @@ unsafe fn send_rights_away(message: *const msghdr) {
                 let end = end.min(header.addr().saturating_add(control.cmsg_len));
                 let (fds, _) =
                     slice::from_raw_parts(data, end.saturating_sub(data.addr())).as_chunks();
-                fds.iter().for_each(|&fd| sharing::send_away(c_int::from_ne_bytes(fd)));
+                fds.iter().for_each(|&fd| visit(c_int::from_ne_bytes(fd)));
             }
             header = libc::CMSG_NXTHDR(message, header);
         }
     }
 }
 
-/// `sendfile`, which `in_kernel` does unless `fd` is an RDMA connection.
+#[inline]
+unsafe fn send_rights_away(message: *const msghdr) {
+    if CONNECTIONS.end() > 0 {
+        // SAFETY: the message is the program's.
+        unsafe { for_each_right(message, lifecycle::send_away) }
+    }
+}
+
+#[inline]
+unsafe fn adopt_rights(message: *const msghdr) {
+    // SAFETY: the kernel has just filled the message.
+    unsafe { for_each_right(message, |fd| critical(|critical| descriptors::adopt(critical, fd))) }
+}
+
+/// `call` is the program's own.
 unsafe fn send_file<T: Copy + Into<i64> + TryFrom<i64>>(
     fd: c_int,
     file: c_int,
     offset: *mut T,
-    size: usize,
-    in_kernel: impl FnOnce() -> isize,
-) -> Result<isize> {
-    const CHUNK: usize = 1 << 16;
-    sharing::hand_over(file);
-    let Rdma(rsocket) = sender(fd, 0)? else { return Ok(in_kernel()) };
-    let unseekable = |error| if error == Errno(libc::ESPIPE) { Errno::EINVAL } else { error };
-    // SAFETY: the offset is null or the program's, and each size is within the buffer.
-    unsafe {
-        let start = match offset.as_ref() {
-            Some(&offset) => offset.into(),
-            None => checked(libc::lseek64(file, 0, libc::SEEK_CUR)).map_err(unseekable)?,
-        };
-        let mut buffer = Vec::<u8>::new();
-        buffer.try_reserve_exact(size.min(CHUNK))?;
-        let mut done = 0;
-        let outcome = cancel::owning(buffer, |buffer| {
-            loop {
-                let (data, wanted) = (buffer.as_mut_ptr().cast(), (size - done).min(CHUNK));
-                let read = checked(libc::pread64(file, data, wanted, start + done as i64))?;
-                let sent = if read == 0 {
-                    0
-                } else {
-                    checked(on_rsocket(|| rdma::rwrite(rsocket, data, read as _)))?
-                };
-                done += sent.cast_unsigned();
-                // The kernel also stops short of 2 GiB.
-                if read == 0 || sent < read || done == size || done > i32::MAX as usize - 2 * CHUNK
-                {
-                    return Ok(());
-                }
-            }
-        });
-        match T::try_from(start + done as i64) {
-            Ok(end) if !offset.is_null() => ptr::write(offset, end),
-            _ => _ = libc::lseek64(file, done as i64, libc::SEEK_CUR),
-        }
-        if done == 0 { outcome.map(|()| 0) } else { Ok(done.cast_signed()) }
+    count: usize,
+    call: impl Fn() -> isize,
+) -> isize {
+    access::bypass(file);
+    let Some(connection) = CONNECTIONS.get(fd) else { return call() };
+    // SAFETY: the offset is null or the program's.
+    let start = unsafe { offset.as_ref() }.map(|&offset| offset.into());
+    let Some(mut part) = Errno::preserving(|| FilePart::new(file, start, count)) else {
+        return size(access::on_tcp(connection, Reason::Splice, || counted(call())));
+    };
+    let result = transfer::send(connection, &mut part, 0, || counted(call()));
+    // SAFETY: as above.
+    match (unsafe { offset.as_mut() }, T::try_from(part.position())) {
+        _ if result.is_err() => {}
+        (Some(offset), Ok(end)) => *offset = end,
+        _ => part.move_file_offset(),
     }
+    size(result)
 }

@@ -10,8 +10,8 @@ use std::ptr;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
 
-use crate::ending;
-use crate::os::symbols::{ExitHandler, StatusHandler, real};
+use crate::lifecycle;
+use crate::sys::real::{self, ExitHandler, StatusHandler};
 
 exports!(
     fn __cxa_atexit(
@@ -29,7 +29,7 @@ exports!(
     }
 
     fn _exit(status: c_int) {
-        ending::before_exit(false);
+        lifecycle::before_exit(false);
         real::_exit(status);
     }
 
@@ -47,5 +47,5 @@ pub(super) fn register() {
 }
 
 extern "C" fn finish(_: c_int, _: *mut c_void) {
-    ending::before_exit(true);
+    lifecycle::before_exit(true);
 }

@@ -13,6 +13,7 @@ macro_rules! exports {
     )*};
 }
 
+mod by_number;
 mod data;
 mod descriptors;
 mod exit;
@@ -29,6 +30,12 @@ fn status<T: From<i8>>(result: Result<T>) -> T {
         error.set();
         T::from(-1)
     })
+}
+
+/// Likewise for a count.
+#[inline]
+fn size(result: Result<usize>) -> isize {
+    status(result.map(usize::cast_signed))
 }
 
 unsafe extern "C" {

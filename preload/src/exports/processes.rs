@@ -1,11 +1,18 @@
-//! Calls that we only need to hear of beforehand, and the start of the process and its threads.
+//! Calls that we only need to hear of beforehand, and the start of the process.
 
 use std::ffi::{c_int, c_void};
 
-use crate::os::symbols::{self, Symbol, ThreadBody, real};
-use crate::os::{process, quietly, threads};
-use crate::{ending, sharing, state};
 use abi::Errno;
+use os::thread;
+
+use crate::sys::lock::InChild;
+use crate::sys::process;
+use crate::sys::real::{self, Symbol};
+use crate::sys::signals::critical;
+use crate::{access, descriptors, direct, lifecycle};
+
+#[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
+compile_error!("the preload needs `detour!` for this architecture, or it would miss `exec`");
 
 /// The body of an export that calls `$before` with its first two arguments, and then jumps to the
 /// function that this returns. The arguments stay untouched, however many there are.
@@ -59,12 +66,13 @@ macro_rules! hooks {
 
             extern "C" fn before(first: c_int, second: c_int) -> *mut c_void {
                 let hook: fn(c_int, c_int) = $hook;
-                quietly(|| hook(first, second));
+                if !descriptors::is_untracked() {
+                    Errno::preserving(|| hook(first, second));
+                }
                 let next = NEXT.next();
                 if next.is_null() { missing as *mut c_void } else { next }
             }
 
-            #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
             #[unsafe(no_mangle)]
             #[unsafe(naked)]
             pub unsafe extern "C" fn $name() {
@@ -79,15 +87,21 @@ macro_rules! hooks {
 }
 
 hooks! {
-    execl execle execlp execv execve execvp execvpe execveat fexecve => |_, _| ending::before_exec();
-    pthread_exit => |_, _| ending::before_thread_exit();
-    daemon => |_, _| ending::before_daemon();
-    posix_spawn posix_spawnp system popen => |_, _| sharing::before_new_program();
-    posix_spawn_file_actions_adddup2 => |_, fd| sharing::send_away(fd);
-    fdopen dprintf vdprintf __dprintf_chk __vdprintf_chk preadv2 preadv64v2 pwritev2 pwritev64v2
-        => |fd, _| sharing::hand_over(fd);
+    execl execle execlp execv execve execvp execvpe execveat fexecve => |_, _| lifecycle::before_exec();
+    pthread_exit => |_, _| before_thread_exit();
+    daemon => |_, _| lifecycle::before_daemon();
+    posix_spawn posix_spawnp pidfd_spawn pidfd_spawnp system popen => |_, _| lifecycle::before_spawn();
+    posix_spawn_file_actions_adddup2 => |_, fd| lifecycle::send_away(fd);
+    fdopen dprintf vdprintf __dprintf_chk __vdprintf_chk => |fd, _| descriptors::give_to_stdio(fd);
+    preadv2 preadv64v2 pwritev2 pwritev64v2 => |fd, _| access::bypass(fd);
     setuid seteuid setreuid setresuid setgid setegid setregid setresgid setgroups initgroups
-        => |_, _| ending::before_new_credentials();
+        => |_, _| lifecycle::before_new_credentials();
+}
+
+fn before_thread_exit() {
+    if process::is_main_thread() {
+        critical(|_| thread::as_library(direct::main_thread_leaves));
+    }
 }
 
 extern "C" fn missing() -> c_int {
@@ -96,27 +110,43 @@ extern "C" fn missing() -> c_int {
 }
 
 exports!(
-    fn pthread_create(
-        thread: *mut libc::pthread_t,
-        attributes: *const libc::pthread_attr_t,
-        body: Option<ThreadBody>,
-        argument: *mut c_void,
-    ) -> c_int {
-        match body.filter(|&body| symbols::is_librdmacms(body as usize)) {
-            Some(body) => threads::create(thread, attributes, body, argument),
-            None => real::pthread_create(thread, attributes, body, argument),
+    fn _Fork() -> c_int {
+        fork_by(|| real::_Fork())
+    }
+
+    fn prctl(option: c_int, a: usize, b: usize, c: usize, d: usize) -> c_int {
+        if option == libc::PR_SET_SECCOMP && (a == libc::SECCOMP_MODE_STRICT as usize || b != 0) {
+            lifecycle::before_sandbox();
         }
+        real::prctl(option, a, b, c, d)
     }
 );
 
-/// Looking a function up is not safe in a signal handler, so all are looked up now. Constructors
-/// that run before this one look up what they call.
+/// For the ways to fork that run no handlers.
+pub(super) fn fork_by(fork: impl FnOnce() -> c_int) -> c_int {
+    lifecycle::before_fork();
+    let child = fork();
+    if child == 0 {
+        // SAFETY: this is the child.
+        unsafe { in_child() };
+    }
+    child
+}
+
+unsafe extern "C" fn in_child() {
+    // SAFETY: a thread holds our locks only while it is in none of the program's calls or handlers.
+    critical(|_| lifecycle::after_fork(&unsafe { InChild::new() }));
+}
+
+/// Constructors that run before this one look up what they call.
 extern "C" fn start() {
-    real::look_up_all();
-    super::descriptors::SYSCALL.next();
-    look_up_hooked();
-    super::exit::register();
-    process::on_fork(Some(state::count_fork), None, None);
+    Errno::preserving(|| {
+        real::look_up_all();
+        look_up_hooked();
+        super::exit::register();
+        process::on_fork(lifecycle::before_fork, in_child);
+        lifecycle::start();
+    });
 }
 
 #[used]

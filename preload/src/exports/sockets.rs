@@ -1,125 +1,85 @@
 //! Making sockets, their names and their options.
 
 use std::ffi::{c_int, c_void};
-use std::sync::atomic::Ordering::Relaxed;
 use std::{ptr, slice};
 
+use abi::{Errno, Result};
 use libc::{SOL_SOCKET, sockaddr, socklen_t};
+use os::cancel;
+use proto::address::Address;
 
 use super::status;
-use crate::anchor::Label;
-use crate::descriptors::{self, Own};
-use crate::os::socket::{self as sockets, Kernel, Rdma, either};
-use crate::os::symbols::{rdma, real};
-use crate::os::{checked, quietly};
-use crate::restrictions::{self, Kind};
-use crate::slots::{self, Role};
-use crate::startup::{self, Reason};
-use crate::{connecting, listener, options, rendezvous, state, transfer};
-use abi::{Errno, Result};
-use proto::address::{Address, family_length};
-use sys::log::{self, Level, info};
+use crate::connection::{CONNECTIONS, Flags};
+use crate::sys::real::{self, checked};
+use crate::{access, descriptors, hidden, sockets};
 
 exports!(
     fn socket(family: c_int, kind: c_int, protocol: c_int) -> c_int {
+        hidden::await_numbers();
         let fd = descriptors::opened(real::socket(family, kind, protocol));
         let is_tcp = [libc::AF_INET, libc::AF_INET6].contains(&family)
             && kind & !(libc::SOCK_NONBLOCK | libc::SOCK_CLOEXEC) == libc::SOCK_STREAM
             && [0, libc::IPPROTO_TCP].contains(&protocol);
-        if fd >= 0 && is_tcp && slots::is_program() {
-            descriptors::mark_fresh(fd, slots::FORKS.load(Relaxed));
+        if is_tcp {
+            let is_nonblocking = kind & libc::SOCK_NONBLOCK != 0;
+            descriptors::new_connection(
+                fd,
+                if is_nonblocking { Flags::NONBLOCKING } else { Flags::empty() },
+            );
         }
         fd
     }
 
+    // rdma-core's preload exports it.
     fn bind(fd: c_int, name: *const sockaddr, size: socklen_t) -> c_int {
-        match slots::role(fd) {
-            Role::Direct(_) | Role::Connecting(_) => status(Err(Errno::EINVAL)),
-            _ => real::bind(fd, name, size),
-        }
+        real::bind(fd, name, size)
     }
 
     fn listen(fd: c_int, backlog: c_int) -> c_int {
-        let in_kernel = || checked(real::listen(fd, backlog)).map(drop);
-        let result = match slots::role(fd) {
-            Role::Direct(_) | Role::Connecting(_) => Err(Errno::EINVAL),
-            Role::Fresh | Role::Listening(_) | Role::Serving(_) => {
-                listener::listen(fd, backlog, in_kernel)
-            }
-            _ => in_kernel(),
-        };
-        status(result.map(|()| 0))
+        let result = real::listen(fd, backlog);
+        if result == 0 {
+            CONNECTIONS.get(fd).inspect(|listener| sockets::on_listen(listener));
+        }
+        result
     }
 
     fn accept(fd: c_int, name: *mut sockaddr, size: *mut socklen_t) -> c_int {
-        accept_by(fd, name, size, 0, || real::accept(fd, name, size))
+        accept_by(fd, name, size, 0, |name, size| real::accept(fd, name, size))
     }
 
     fn accept4(fd: c_int, name: *mut sockaddr, size: *mut socklen_t, flags: c_int) -> c_int {
-        accept_by(fd, name, size, flags, || real::accept4(fd, name, size, flags))
+        accept_by(fd, name, size, flags, |name, size| real::accept4(fd, name, size, flags))
     }
 
     fn connect(fd: c_int, name: *const sockaddr, size: socklen_t) -> c_int {
-        let role = slots::role(fd);
-        let begins = role == Role::Fresh
-            && read_name(name, size).is_some_and(|peer| connecting::begin(fd, &peer));
-        if begins || matches!(role, Role::Connecting(_)) {
-            match connecting::await_choice(fd, 0, libc::SO_SNDTIMEO) {
-                Err(Errno::EAGAIN) if begins => return status(Err(Errno::EINPROGRESS)),
-                Err(Errno::EAGAIN) => return status(Err(Errno::EALREADY)),
-                Err(error) => return status(Err(error)),
-                Ok(()) => {}
-            }
-        }
-        // Repeating a connect reports how it went, and waits for that if the socket blocks.
-        match slots::role(fd) {
-            Role::Direct(rsocket) => rdma::rconnect(rsocket, name, size),
-            Role::Failed(_) => status(transfer::sender(fd, 0).map(|_| 0)),
-            _ => match checked(real::connect(fd, name, size)) {
-                Err(Errno::EALREADY) if begins => status(Err(Errno::EINPROGRESS)),
-                Err(Errno::EINVAL) if Label::of(fd).is_some() => {
-                    status(if begins { Ok(0) } else { Err(Errno::EISCONN) })
-                }
-                result => status(result),
-            },
-        }
+        let Some(connection) = CONNECTIONS.get(fd) else { return real::connect(fd, name, size) };
+        status(cancel::owning(connection, |connection| {
+            sockets::connect(
+                connection,
+                || read_name(name, size),
+                || checked(real::connect(fd, name, size)),
+            )
+        }))
     }
 
     fn shutdown(fd: c_int, how: c_int) -> c_int {
-        match slots::role(fd) {
-            Role::Connecting(rsocket) => {
-                state::with(|state| state.fall_back(rsocket, Reason::Because("it is shut down")));
-            }
-            Role::Listening(_) | Role::Serving(_) if how != libc::SHUT_WR => {
-                return status(state::with(|state| {
-                    checked(real::shutdown(fd, how)).inspect(|_| state.close_listener(fd))
-                }));
-            }
-            _ => {}
-        }
-        let socket = transfer::sender(fd, 0).unwrap_or(Kernel(fd));
-        either!(socket, shutdown | rshutdown(how))
+        let Some(connection) = CONNECTIONS.get(fd) else { return real::shutdown(fd, how) };
+        status(sockets::shut_down(&connection, how, || checked(real::shutdown(fd, how))))
     }
 
     fn getsockname(fd: c_int, name: *mut sockaddr, size: *mut socklen_t) -> c_int {
-        match slots::role(fd) {
-            Role::Direct(rsocket) | Role::Connecting(rsocket) => {
-                rdma::rgetsockname(rsocket, name, size)
-            }
-            _ => match Label::of(fd) {
-                Some(label) => status(write_name(&label.local(), name, size)),
-                None => real::getsockname(fd, name, size),
-            },
+        match CONNECTIONS.get(fd).and_then(|it| sockets::shown_names(&it)) {
+            Some([local, _]) => status(write_name(&local, name, size)),
+            None => real::getsockname(fd, name, size),
         }
     }
 
     fn getpeername(fd: c_int, name: *mut sockaddr, size: *mut socklen_t) -> c_int {
-        match slots::role(fd) {
-            Role::Direct(rsocket) => rdma::rgetpeername(rsocket, name, size),
-            _ => match Label::of(fd) {
-                Some(label) => status(write_name(&label.peer(), name, size)),
-                None => real::getpeername(fd, name, size),
-            },
+        match CONNECTIONS.get(fd).and_then(|it| Some((sockets::shown_names(&it)?, it.tcp()))) {
+            Some(([_, peer], tcp)) => {
+                status(tcp.peer().and_then(|_| write_name(&peer, name, size)))
+            }
+            None => real::getpeername(fd, name, size),
         }
     }
 
@@ -130,45 +90,11 @@ exports!(
         value: *const c_void,
         size: socklen_t,
     ) -> c_int {
-        let set =
-            |socket| checked(either!(socket, setsockopt | rsetsockopt(level, name, value, size)));
-        let restriction = restrictions::kind(level, name);
-        let set_direct = |rsocket| {
-            let is_anchors = level == SOL_SOCKET && options::TIMEOUTS.contains(&name);
-            state::inside(|| set(Rdma(rsocket)))
-                .inspect(|_| _ = is_anchors.then(|| set(Kernel(fd))))
-        };
-        // It is too late for an RDMA connection to take TCP.
-        if let Some(kind) = restriction.filter(|&kind| kind != Kind::Device)
-            && Label::of(fd).is_some()
-        {
-            return status(on_stand_in(fd, Errno::EOPNOTSUPP, |stand_in| {
-                let (Kernel(number) | Rdma(number)) = stand_in;
-                set(stand_in)?;
-                let is_void = kind == Kind::Readable && restrictions::check(number).is_ok();
-                if is_void { Ok(0) } else { Err(Errno::EOPNOTSUPP) }
-            }));
-        }
-        let result = match slots::role(fd) {
-            // Its completions would never come.
-            Role::Direct(_) if (level, name) == (SOL_SOCKET, libc::SO_ZEROCOPY) => {
-                Err(Errno::EOPNOTSUPP)
-            }
-            Role::Direct(rsocket) => set_direct(rsocket),
-            Role::Connecting(_) | Role::Listening(_) | Role::Serving(_) => state::with(|state| {
-                let rsocket = match slots::get(fd) {
-                    Role::Direct(rsocket) => return set_direct(rsocket),
-                    Role::Connecting(rsocket) => Some(rsocket),
-                    _ => state.listener_of(fd).and_then(|listener| listener.port),
-                };
-                set(Kernel(fd)).inspect(|_| _ = rsocket.map(|rsocket| set(Rdma(rsocket))))
-            }),
-            _ => set(Kernel(fd)).or_else(|error| on_stand_in(fd, error, set)),
-        };
-        if let Some(kind) = restriction.filter(|_| result.is_ok() && slots::is_program()) {
-            quietly(|| restrictions::imposed(fd, kind));
-        }
-        status(result)
+        let call = || checked(real::setsockopt(fd, level, name, value, size));
+        status(match CONNECTIONS.get(fd) {
+            Some(connection) => sockets::set_option(&connection, (level, name), call),
+            None => call(),
+        })
     }
 
     fn getsockopt(
@@ -178,82 +104,59 @@ exports!(
         value: *mut c_void,
         size: *mut socklen_t,
     ) -> c_int {
-        let get =
-            |socket| checked(either!(socket, getsockopt | rgetsockopt(level, name, value, size)));
-        let asks = |wanted: &[c_int]| level == SOL_SOCKET && wanted.contains(&name);
-        status(match slots::role(fd) {
-            Role::Direct(rsocket) => state::inside(|| get(Rdma(rsocket))),
-            Role::Failed(errno) if asks(&[libc::SO_ERROR]) => get(Kernel(fd)).inspect(|_| {
-                slots::change(fd, Role::Plain);
-                ptr::copy((&raw const errno).cast::<u8>(), value.cast(), *size as usize);
-            }),
-            _ if asks(&[libc::SO_DOMAIN, libc::SO_PROTOCOL]) && Label::of(fd).is_some() => {
-                on_stand_in(fd, Errno::EOPNOTSUPP, get)
+        let call = || checked(real::getsockopt(fd, level, name, value, size));
+        status(match (CONNECTIONS.get(fd), level, name) {
+            (Some(connection), SOL_SOCKET, libc::SO_LINGER) => {
+                sockets::with_own_linger(&connection, call)
             }
-            _ => get(Kernel(fd)).or_else(|error| on_stand_in(fd, error, get)),
+            (Some(connection), SOL_SOCKET, libc::SO_ERROR) => {
+                sockets::before_taking_error(&connection);
+                call()
+            }
+            (Some(_), libc::IPPROTO_TCP, libc::TCP_ZEROCOPY_RECEIVE) => {
+                access::bypass(fd);
+                call()
+            }
+            _ => call(),
         })
     }
 );
-
-/// An anchor has no options of TCP or IP, so a new TCP socket answers for it.
-fn on_stand_in(
-    fd: c_int,
-    error: Errno,
-    call: impl FnOnce(sockets::Socket) -> Result<c_int>,
-) -> Result<c_int> {
-    let label = (error == Errno::EOPNOTSUPP).then(|| Label::of(fd)).flatten().ok_or(error)?;
-    let stand_in = Own(sockets::open(label.local().family(), libc::SOCK_STREAM)?);
-    call(Kernel(stand_in.0))
-}
 
 unsafe fn accept_by(
     fd: c_int,
     name: *mut sockaddr,
     size: *mut socklen_t,
     flags: c_int,
-    in_kernel: impl FnOnce() -> c_int,
+    call: impl Fn(*mut sockaddr, *mut socklen_t) -> c_int,
 ) -> c_int {
-    if matches!(slots::role(fd), Role::Listening(_) | Role::Serving(_)) {
-        return status(listener::accept(fd, flags).and_then(|(accepted, peer)| {
+    hidden::await_numbers();
+    let Some(listener) = CONNECTIONS.get(fd) else { return descriptors::opened(call(name, size)) };
+    status(cancel::owning(listener, |listener| {
+        access::claim(listener);
+        loop {
+            let mut bytes = [0_u8; size_of::<libc::sockaddr_storage>()];
+            let mut length = bytes.len() as socklen_t;
+            let client = checked(call(bytes.as_mut_ptr().cast(), &raw mut length))?;
+            let peer = Address::from_bytes(bytes.get(..length as usize).unwrap_or(&bytes))?;
+            let is_nonblocking = flags & libc::SOCK_NONBLOCK != 0;
+            let Some(peer) = sockets::on_accept(listener, client, peer, is_nonblocking) else {
+                continue;
+            };
             // SAFETY: the pointers are the program's.
-            unsafe {
-                let named = if name.is_null() { Ok(0) } else { write_name(&peer, name, size) };
-                named.map(|_| accepted).inspect_err(|_| _ = super::descriptors::close(accepted))
-            }
-        }));
-    }
-    let accepted = in_kernel();
-    if accepted >= 0 && (log::enabled(Level::Info) || rendezvous::is_wanted()) {
-        quietly(|| note_tcp_client(fd, accepted));
-    }
-    accepted
+            let write = || unsafe { write_name(&peer, name, size) };
+            let named = if name.is_null() { Ok(0) } else { write() };
+            return named.map(|_| client).inspect_err(|_| descriptors::discard(client));
+        }
+    }))
 }
 
-fn note_tcp_client(listener: c_int, fd: c_int) {
-    let (Ok(local), Ok(peer)) = (Kernel(fd).name(), Kernel(fd).peer()) else { return };
-    if options::tcp_state(fd).is_none() {
-        return;
-    }
-    let is_invited = rendezvous::is_wanted()
-        && restrictions::check(listener).is_ok()
-        && startup::permit(&local).is_ok()
-        && slots::set(fd, Role::Inviting).is_ok();
-    if is_invited {
-        slots::slot(fd).inspect(|slot| slot.set_early_watch(None));
-    } else {
-        info!("connection from {peer} uses TCP: the listener serves TCP only");
-    }
-}
-
-/// The program's address, if it is a whole one.
+/// The program's address, if it has a size that the kernel takes.
 unsafe fn read_name(name: *const sockaddr, size: socklen_t) -> Option<Address> {
-    if name.is_null() || !(2..=size_of::<libc::sockaddr_storage>()).contains(&(size as usize)) {
-        return None;
-    }
+    let is_valid =
+        !name.is_null() && (2..=size_of::<libc::sockaddr_storage>()).contains(&(size as usize));
+    is_valid.then_some(())?;
     // SAFETY: the program passed this many bytes.
-    let bytes = unsafe { slice::from_raw_parts(name.cast::<u8>(), size as usize) };
-    let family = Address::from_bytes(bytes).ok()?.family();
-    Address::from_bytes(bytes.get(..family_length(family)?)?).ok()
+    Address::from_bytes(unsafe { slice::from_raw_parts(name.cast(), size as usize) }).ok()
 }
 
 /// Gives as much of `address` as there is room for, and its whole size.

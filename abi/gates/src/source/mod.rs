@@ -24,18 +24,15 @@ const LAYERS: &[&[&str]] = &[
     &["abi/gates"],
 ];
 const SAFE: [&str; 2] = ["crates/proto", "crates/rdmacm"];
-/// Its modules import each other, and share the methods of one type.
-const EXEMPT: &str = "preload";
 
-/// Every library, program, test and example, but for those of the `exempt` package.
-fn crates(root: &Path, exempt: Option<&str>) -> Result<Vec<Crate>> {
-    let mut packages = packages::read(root)?;
-    packages.retain(|package| Some(package.directory.as_str()) != exempt);
+/// Every library, program, test and example.
+fn crates(root: &Path) -> Result<Vec<Crate>> {
+    let packages = packages::read(root)?;
     packages.iter().flat_map(|it| &it.crate_roots).map(|file| Crate::read(root, file)).collect()
 }
 
 pub fn no_circles(root: &Path) -> Result<Differences> {
-    Ok(crates(root, Some(EXEMPT))?.iter().flat_map(circles::find).collect())
+    Ok(crates(root)?.iter().flat_map(circles::find).collect())
 }
 
 pub fn crates_in_order(root: &Path) -> Result<Differences> {
@@ -69,7 +66,7 @@ pub fn unsafe_forbidden(root: &Path) -> Result<Differences> {
 }
 
 pub fn no_path_attributes(root: &Path) -> Result<Differences> {
-    let crates = crates(root, None)?;
+    let crates = crates(root)?;
     let modules = crates.iter().flat_map(Crate::modules).map(|(_, module)| module);
     let with_path = modules.filter(|module| module.has_path_attribute);
     Ok(with_path.map(|module| format!("{} has #[path]", module.file)).collect())
@@ -77,7 +74,7 @@ pub fn no_path_attributes(root: &Path) -> Result<Differences> {
 
 pub fn methods_in_one_file(root: &Path) -> Result<Differences> {
     let mut found = Differences::new();
-    for source in crates(root, Some(EXEMPT))? {
+    for source in crates(root)? {
         let mut files = BTreeMap::<_, BTreeSet<_>>::new();
         for (name, module) in source.modules() {
             for path in &module.inherent_impls {

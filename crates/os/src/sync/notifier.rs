@@ -20,6 +20,11 @@ pub struct Ticket(u32);
 const HAS_LISTENER: u32 = 1;
 
 impl Notifier {
+    #[cfg(not(test))]
+    pub const fn new() -> Self {
+        Self(Futex { word: std::sync::atomic::AtomicU32::new(0) })
+    }
+
     /// Call this before releasing the lock under which the condition was tested.
     pub fn listen(&self) -> Ticket {
         Ticket(self.0.word.fetch_or(HAS_LISTENER, Ordering::SeqCst) | HAS_LISTENER)

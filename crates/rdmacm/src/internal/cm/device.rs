@@ -10,15 +10,32 @@ use os::fork::PerProcess;
 use os::heap::{self, Shared};
 use os::log::info;
 use os::sync::Mutex;
-use verbs::{Context, DeviceList, Name, Pd, Xrcd};
+use verbs::{CompletionQueue, Context, DeviceList, Name, Pd, Qp, QpKind, Xrcd};
 
 use crate::internal::diagnose::{Explain, Failure, Problem, Queue, Result};
 
-static REGISTRY: PerProcess<Mutex<Registry>> = PerProcess::new();
+type SharedRegistry = PerProcess<Mutex<Registry>>;
+
+static COMMON: SharedRegistry = PerProcess::new();
+static SEPARATE: SharedRegistry = PerProcess::new();
 
 thread_local! {
     /// Which set of contexts this thread finds. The program's threads have the first.
     static CONTEXT_SET: Cell<u32> = const { Cell::new(0) };
+    static REGISTRY: Cell<&'static SharedRegistry> = const { Cell::new(&COMMON) };
+}
+
+/// Keeps this thread's devices from all others', whose descriptor table may be another.
+pub fn use_separate_registry() {
+    REGISTRY.set(&SEPARATE);
+}
+
+/// Closes those of this thread's devices that no id has, as soon as their queues are gone.
+pub fn close_unused() {
+    if let Some(mut registry) = REGISTRY.get().existing().map(Mutex::lock) {
+        registry.opened.0.retain(|(device, _)| !device.is_only_owner());
+        registry.list = None;
+    }
 }
 
 /// The kernel refuses writes to a context from a thread with other credentials than its opener's.
@@ -33,7 +50,19 @@ pub struct Device {
     context: Context,
     link_layers: Vec<u8>,
     limits: ibv_device_attr,
+    /// Devices do not publish how much they take inline, so this falls as they refuse.
     inline_limit: AtomicU32,
+}
+
+/// The next size to try. Adapters' limits include 96, 48, 32 and 0.
+fn less_inline(refused: u32) -> u32 {
+    match refused {
+        128.. => refused / 2,
+        65.. => 64,
+        49.. => 48,
+        33.. => 32,
+        _ => 0,
+    }
 }
 
 fn open_problem(device: verbs::Device<'_>) -> Problem {
@@ -89,13 +118,26 @@ impl Device {
         self.context.query_port(port).is_ok_and(|port| port.state < IBV_PORT_ACTIVE)
     }
 
-    /// Devices do not publish how much they take inline, so this falls as they refuse.
-    pub fn inline_limit(&self) -> u32 {
-        self.inline_limit.load(Ordering::Relaxed)
-    }
-
-    pub fn lower_inline_limit(&self, bytes: u32) {
-        self.inline_limit.fetch_min(bytes, Ordering::Relaxed);
+    /// Makes a QP, which may take less inline than `cap` asks for.
+    pub fn create_qp(
+        &self,
+        pd: &Pd,
+        cq: &CompletionQueue,
+        kind: QpKind,
+        cap: ibv_qp_cap,
+    ) -> abi::Result<Qp> {
+        let wanted = cap.max_inline_data.min(self.inline_limit.load(Ordering::Relaxed));
+        let mut inline = wanted;
+        let qp = loop {
+            match Qp::new(pd, cq, kind, ibv_qp_cap { max_inline_data: inline, ..cap }) {
+                Err(Errno::EINVAL) if inline > 0 => inline = less_inline(inline),
+                result => break result?,
+            }
+        };
+        if inline < wanted {
+            self.inline_limit.fetch_min(inline, Ordering::Relaxed);
+        }
+        Ok(qp)
     }
 
     /// The facts about a queue of `entries` that the device has refused.
@@ -176,7 +218,7 @@ impl Opened {
 
 /// Fails with ENODEV until the host has had a device.
 pub fn require_any() -> Result<()> {
-    let mut registry = REGISTRY.lock()?;
+    let mut registry = REGISTRY.get().lock()?;
     if listed(&registry.list).next().is_some() { Ok(()) } else { registry.rescan() }
 }
 
@@ -186,7 +228,7 @@ pub(super) fn find(index: Option<u32>, guid: u64) -> Result<Shared<Device>> {
         Some((wanted, actual)) => wanted == actual,
         None => guid == device.guid(),
     };
-    let registry = &mut *REGISTRY.lock()?;
+    let registry = &mut *REGISTRY.get().lock()?;
     if !listed(&registry.list).any(|device| is_named(&device)) {
         registry.rescan()?;
     }
@@ -196,7 +238,7 @@ pub(super) fn find(index: Option<u32>, guid: u64) -> Result<Shared<Device>> {
 
 /// Every device that this process may open, in the kernel's order. `refused` hears of the others.
 pub fn all(mut refused: impl FnMut(Failure)) -> Result<Vec<Shared<Device>>> {
-    let registry = &mut *REGISTRY.lock()?;
+    let registry = &mut *REGISTRY.get().lock()?;
     registry.rescan()?;
     let mut sorted = heap::collect(listed(&registry.list))?;
     sorted.sort_unstable_by_key(|device| (device.index(), u64::from_be(device.guid())));

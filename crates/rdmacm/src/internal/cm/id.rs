@@ -211,7 +211,7 @@ impl Id {
     }
 
     /// Applies `RDMACM_TOS` for a service's port, unless the program has chosen.
-    fn apply_configured_tos(&mut self, port: Option<u16>) -> abi::Result<()> {
+    pub fn apply_configured_tos(&mut self, port: Option<u16>) -> abi::Result<()> {
         match policy::tos_for(port.unwrap_or(0))? {
             Some(tos) if self.tos.is_none() => self.set_tos(tos),
             _ => Ok(()),

@@ -27,8 +27,7 @@ impl IdQp {
         cap: ibv_qp_cap,
     ) -> Result<Self> {
         let device = id.device().ok_or(Errno::ENODEV)?;
-        let qp =
-            create_qp(&device, pd, cq, kind, cap).and_then(|qp| id.attach_qp(&qp).map(|()| qp));
+        let qp = device.create_qp(pd, cq, kind, cap).and_then(|qp| id.attach_qp(&qp).map(|()| qp));
         let qp = qp.map_err(|error| {
             let depth = cap.max_send_wr.max(cap.max_recv_wr);
             explain::logged(id, Failure::new(error, device.queue_problem(Queue::Qp, depth)))
@@ -55,38 +54,6 @@ impl Drop for IdQp {
 /// For each of a QP's two queues, which share a CQ.
 pub fn max_queue_depth(device: &Device) -> u32 {
     device.limits().max_qp_wr.min(device.limits().max_cqe / 2).cast_unsigned()
-}
-
-fn create_qp(
-    device: &Device,
-    pd: &Pd,
-    cq: &CompletionQueue,
-    kind: QpKind,
-    cap: ibv_qp_cap,
-) -> abi::Result<Qp> {
-    let wanted = cap.max_inline_data.min(device.inline_limit());
-    let mut inline = wanted;
-    let qp = loop {
-        match Qp::new(pd, cq, kind, ibv_qp_cap { max_inline_data: inline, ..cap }) {
-            Err(Errno::EINVAL) if inline > 0 => inline = less_inline(inline),
-            result => break result?,
-        }
-    };
-    if inline < wanted {
-        device.lower_inline_limit(inline);
-    }
-    Ok(qp)
-}
-
-/// The next size to try. Adapters' limits include 96, 48, 32 and 0.
-fn less_inline(refused: u32) -> u32 {
-    match refused {
-        128.. => refused / 2,
-        65.. => 64,
-        49.. => 48,
-        33.. => 32,
-        _ => 0,
-    }
 }
 
 /// As [`Region::new`], with a shortage explained.

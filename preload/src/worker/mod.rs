@@ -1,0 +1,20 @@
+//! The one thread that meets peers, makes and destroys links, and minds connections while the
+//! program does not. It runs only while some connection needs it.
+
+mod event_loop;
+
+mod job;
+
+mod meeting;
+
+mod inbox;
+
+use crate::reason::Reason;
+use crate::sys::signals::Critical;
+
+pub use inbox::{forget_parents, retire};
+
+/// Has the worker look at a connection's request. It is started if need be.
+pub fn submit(critical: &Critical, key: u32) -> Result<(), Reason> {
+    inbox::push(critical, key, event_loop::run)
+}
