@@ -379,6 +379,11 @@ impl Machine {
         self.can_start().then(|| self.started(Work::new(payload, target, None)))
     }
 
+    /// A message that says only that this end is connected. It takes no credit.
+    pub fn greeting(&mut self) -> Option<Work> {
+        self.can_start().then(|| self.started(Work::bare(Some(Message::Ignored))))
+    }
+
     /// Tells the peer what its `slot` now maps.
     pub fn announce(&mut self, slot: u16, map: Iomap) -> Option<Work> {
         let swapped = Iomap { offset: map.offset.swap_bytes(), extent: map.extent.swapped() };

@@ -27,6 +27,7 @@ impl Shape {
             credits: self.credits,
             iomap_slots: 1,
             answers_reads: false,
+            greets: false,
             table: Extent { address: TABLE_AT, key: 1, length: OFFER_SLOTS },
             first_offer: Extent { address: RING_AT, key: 1, length: self.receive_ring },
         };

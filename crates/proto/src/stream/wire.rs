@@ -12,7 +12,8 @@ bitflags::bitflags! {
     struct Flags: u8 {
         const BIG_ENDIAN = 1 << 0;
         const IOMAP = 1 << 1;
-        /// Ours alone. Upstream ignores flags that it does not know.
+        /// This and the next are ours alone. Upstream ignores flags that it does not know.
+        const GREETS = 1 << 6;
         const ANSWERS_READS = 1 << 7;
     }
 }
@@ -92,6 +93,8 @@ pub struct Hello {
     pub iomap_slots: u16,
     /// Its table can be read, which is how to probe it on iWARP.
     pub answers_reads: bool,
+    /// As a client it sends a first message at once, if the server has this too and so expects one.
+    pub greets: bool,
     /// Its length counts offers, not bytes.
     pub table: Extent,
     pub first_offer: Extent,
@@ -119,6 +122,7 @@ impl Hello {
         let mut flags = Flags::IOMAP;
         flags.set(Flags::BIG_ENDIAN, self.big_endian);
         flags.set(Flags::ANSWERS_READS, self.answers_reads);
+        flags.set(Flags::GREETS, self.greets);
         zerocopy::transmute!(RawHello {
             version: VERSION,
             flags: flags.bits(),
@@ -146,6 +150,7 @@ impl Hello {
                 0
             },
             answers_reads: flags.contains(Flags::ANSWERS_READS),
+            greets: flags.contains(Flags::GREETS),
             table: extent(raw.table),
             first_offer: extent(raw.first_offer),
         };
@@ -236,6 +241,7 @@ mod tests {
         credits: 384,
         iomap_slots: 512,
         answers_reads: false,
+        greets: false,
         table: Extent { address: 0x0102_0304_0506_0708, key: 9, length: 2 },
         first_offer: Extent { address: 10, key: 11, length: 0x1_0000 },
     };

@@ -105,6 +105,7 @@ impl Link {
                 credits: credits as u16,
                 iomap_slots: sizes.iomap_slots,
                 answers_reads: is_iwarp,
+                greets: is_iwarp,
                 table: inbound.remote(table_at, OFFER_SLOTS),
                 first_offer: inbound.remote(0, sizes.receive_bytes),
             },

@@ -12,6 +12,7 @@ use proto::stream::{Machine, Work};
 use verbs::{Batch, Completion};
 
 use super::host::{Host, HostRef};
+use super::opening::Opening;
 use super::reason::Reason;
 use super::status::Status;
 use crate::internal::socket::backlog::BacklogEntry;
@@ -39,7 +40,8 @@ pub struct Transport {
     host: HostRef,
     owner: Handle,
     disconnect: Disconnect,
-    /// Work that its thread was not allowed to post.
+    opening: Opening,
+    /// Work that its thread was not allowed to post, or that the opening holds.
     unposted: Vec<Work>,
     /// On the server, until a message shows that the client is connected.
     unconfirmed: Option<BacklogEntry>,
@@ -58,7 +60,14 @@ impl Transport {
         host: HostRef,
         backlog_entry: Option<BacklogEntry>,
     ) -> Self {
-        Self {
+        let (own, is_server) = (link.hello(), backlog_entry.is_some());
+        let greets = !is_server && own.greets && peer.greets;
+        let opening = match is_server {
+            true => Opening::of_server(own, &peer, link.is_software()),
+            false if greets && link.is_software() => Opening::greeting(),
+            false => Opening::Over,
+        };
+        let mut transport = Self {
             machine: link.machine(peer),
             link,
             id,
@@ -66,11 +75,20 @@ impl Transport {
             host,
             owner,
             disconnect: Disconnect::Unwanted,
+            opening,
             unposted: Vec::new(),
             unconfirmed: backlog_entry,
             is_closing: false,
             pending_events: Events::WAKE_ALL,
+        };
+        if greets {
+            // The read is first, so that it cannot cross a close that the greeting lets go.
+            if !opening.is_over() {
+                transport.probe();
+            }
+            transport.greet();
         }
+        transport
     }
 
     pub fn id(&self) -> &SocketId {
@@ -285,6 +303,10 @@ impl Transport {
         if let Some(entry) = self.unconfirmed.take() {
             entry.confirm();
         }
+        self.opening = Opening::Over;
+        if !self.unposted.is_empty() {
+            self.owner.schedule(Lane::Events);
+        }
     }
 
     /// Nothing after a violation is believed.
@@ -313,6 +335,7 @@ impl Transport {
 
     fn post(&mut self, work: Work) {
         if !self.unposted.is_empty()
+            || self.opening.holds_work()
             || (self.link.is_software() && self.id.leaves_posts_to_workers())
         {
             if let Err(error) = heap::push(&mut self.unposted, work) {
@@ -379,6 +402,12 @@ impl Transport {
         }
     }
 
+    fn greet(&mut self) {
+        if let Some(greeting) = self.machine.greeting() {
+            self.post(greeting);
+        }
+    }
+
     fn reset(&mut self, error: Errno) {
         self.status.reset(error);
         self.pending_events |= Events::WAKE_ALL;
@@ -441,12 +470,25 @@ impl Transport {
         }
     }
 
-    /// For a worker. Returns when a failure will have waited long enough for its flush.
+    /// For a worker: does what is due, and returns when more will be.
     pub fn maintain(&mut self, now: Instant) -> Option<Instant> {
-        for work in std::mem::take(&mut self.unposted) {
-            self.post_here(work);
+        if !self.opening.is_over() {
+            self.drain();
+            if self.opening.check(self.machine.works_finished() > 0, now) {
+                self.greet();
+            }
+        }
+        if !self.opening.holds_work() {
+            for work in std::mem::take(&mut self.unposted) {
+                self.post_here(work);
+            }
         }
         self.progress();
+        [self.opening.deadline(), self.await_flush(now)].into_iter().flatten().min()
+    }
+
+    /// Returns when a failure will have waited long enough for its flush.
+    fn await_flush(&mut self, now: Instant) -> Option<Instant> {
         let (cause, deadline) = (self.status.failing()?, self.status.flush_deadline(now)?);
         if now < deadline {
             return Some(deadline);
@@ -477,5 +519,9 @@ impl Transport {
         self.machine.end(if resets { Ending::Reset } else { Ending::Disconnect });
         self.is_closing = true;
         self.pump(false);
+        // The close's timer replaces the opening's, until a worker sets the earlier one.
+        if !self.opening.is_over() {
+            self.owner.schedule(Lane::Events);
+        }
     }
 }
