@@ -114,6 +114,33 @@ CASE(clients_that_give_up_halfway_free_the_backlog)
 	}
 }
 
+/* Connects `client` while the server has a connection with the number that its QP will get. */
+static void connect_with_a_stale_number(int listener, int client)
+{
+	struct mock *lender = mock_client(listener);
+	/* Soft-RoCE counts up, and the server's QP comes between. */
+	struct rdma_cm_id *earlier = mock_request_as(lender, listener, lender->id->qp->qp_num + 2);
+
+	cm_expect(earlier, RDMA_CM_EVENT_CONNECT_RESPONSE);
+	OK(rdma_establish(earlier));
+	take(listener);
+	CHECK(talks(client, pair_of(listener, client).server));
+	/* This shows that the kernel took it for stale. */
+	cm_expect(earlier, RDMA_CM_EVENT_DISCONNECTED);
+}
+
+CASE(a_reused_qp_number_fails_no_connect)
+{
+	require_packet_counter();
+
+	int listener = open_listener(), bound = bound_socket(server_address(AF_INET), SOCK_STREAM);
+	union address name = local_name(bound);
+
+	connect_with_a_stale_number(listener, tcp_socket());
+	connect_with_a_stale_number(listener, bound);
+	CHECK(same_address(local_name(bound), name));
+}
+
 CASE(a_server_that_never_answers_holds_up_nothing)
 {
 	int client;

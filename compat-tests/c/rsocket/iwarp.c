@@ -1,6 +1,6 @@
 /* What is particular to iWARP, which runs over TCP. Both ends are on loopback. */
 #include "machine.h"
-#include "tasks.h"
+#include "support/mock.h"
 
 static long loopback_packets(void)
 {
@@ -48,6 +48,43 @@ CASE(either_end_notices_a_peer_that_is_cut_off)
 		CHECK_ERRNO(next_receive(ends[i]), ETIMEDOUT);
 }
 
+/* Drops the segments with data, which have the push flag, that leave the listener's port. */
+static void lose_data_from(int listener)
+{
+	char command[300];
+
+	snprintf(command, sizeof(command),
+		 "tc qdisc add dev lo root handle 1: prio && "
+		 "tc qdisc add dev lo parent 1:3 netem loss 100%% && "
+		 "tc filter add dev lo parent 1: protocol ip u32 "
+		 "match ip sport %d 0xffff match u8 8 8 at 33 flowid 1:3",
+		 ntohs(local_name(listener).in.sin_port));
+	machine_run(command);
+}
+
+/* TCP would deliver the reply together with whatever the server had sent after it. */
+CASE(the_server_may_speak_before_its_reply_has_arrived)
+{
+	int listener = open_listener();
+
+	lose_data_from(listener);
+
+	int client = start_dialling(local_name(listener));
+
+	send_text(take(listener), "hello");
+	machine_run("tc qdisc delete dev lo root");
+	CHECK(receives(client, "hello"));
+}
+
+CASE(the_server_may_speak_to_a_client_that_never_does)
+{
+	int listener = open_listener();
+	struct mock *mock = mock_iwarp_client(listener);
+
+	send_text(mock_join(mock, listener), "hello");
+	WAIT_UNTIL(!strcmp(mock->memory.buffer, "hello"));
+}
+
 CASE(a_chosen_port_is_one_that_tcp_has_free)
 {
 	union address address = server_address(AF_INET);
@@ -57,4 +94,11 @@ CASE(a_chosen_port_is_one_that_tcp_has_free)
 		OK(bind(socket(AF_INET, SOCK_STREAM, 0), &address.any, size_of(address)));
 	for (int i = 0; i < 100; i++)
 		OK(net.close(open_listener()));
+
+	int listener = open_listener();
+
+	for (int i = 0; i < 40; i++) {
+		OK(net.close(dial(local_name(listener))));
+		OK(net.close(take(listener)));
+	}
 }

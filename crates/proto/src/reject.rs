@@ -1,6 +1,7 @@
 //! The reasons in an InfiniBand or RoCE reject message (IBTA volume 1, section 12.6.7.2).
 
 pub const NO_LISTENER: i32 = 8;
+pub const STALE_CONNECTION: i32 = 10;
 pub const BY_PROGRAM: i32 = 28;
 pub const VENDOR_OPTION: u8 = 35;
 
@@ -24,7 +25,7 @@ pub fn describe(reason: i32) -> (&'static str, &'static str) {
             "nothing listens on that address and RDMA port: start the server, or correct the port",
         ),
         9 => ("invalid transport service type", MISMATCH),
-        10 => ("stale connection", STALE),
+        STALE_CONNECTION => ("stale connection", STALE),
         11 => ("RDC does not exist", MISMATCH),
         12 => ("primary remote port GID rejected", PATH),
         13 => ("primary remote port LID rejected", PATH),

@@ -10,27 +10,30 @@ static struct window swapped(struct window window)
 	return (struct window){ htobe64(window.address), htobe32(window.key), htobe32(window.length) };
 }
 
-static struct mock *mock_on(struct rdma_cm_id *id)
+static struct mock *mock_on(struct rdma_cm_id *id, enum ibv_transport_type transport)
 {
 	struct ibv_qp_init_attr attributes = cm_qp_attributes(IBV_QPT_RC);
 	struct mock *mock = calloc(1, sizeof(*mock));
-	struct ibv_recv_wr receive = { 0 }, *bad;
 
 	CHECK(mock);
-	if (id->verbs->device->transport_type != IBV_TRANSPORT_IB)
+	if (id->verbs->device->transport_type != transport)
 		case_skip("the mock does not speak the iWARP form");
 	attributes.cap.max_recv_wr = RECEIVES;
 	attributes.sq_sig_all = 1;
 	OK(rdma_create_qp(id, NULL, &attributes));
-	for (int i = 0; i < RECEIVES; i++)
-		OK(ibv_post_recv(id->qp, &receive, &bad));
 	mock->id = id;
 	mock->region = ibv_reg_mr(id->pd, &mock->memory, sizeof(mock->memory),
 				  IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE);
 	CHECK(mock->region);
 
 	uint32_t key = mock->region->rkey;
+	struct ibv_sge message = { (uintptr_t)&mock->memory.message, sizeof(uint32_t), mock->region->lkey };
+	struct ibv_recv_wr *bad, receive = { 0 };
 
+	if (transport == IBV_TRANSPORT_IWARP)
+		receive = (struct ibv_recv_wr){ .sg_list = &message, .num_sge = 1 };
+	for (int i = 0; i < RECEIVES; i++)
+		OK(ibv_post_recv(id->qp, &receive, &bad));
 	mock->hello_length = sizeof(mock->hello);
 	mock->hello = (struct handshake){
 		.version = 1,
@@ -62,11 +65,21 @@ static struct rdma_conn_param parameters_of(struct mock *mock)
 					 .rnr_retry_count = 7 };
 }
 
-struct mock *mock_client(int listener)
+static struct mock *client_on(int listener, enum ibv_transport_type transport)
 {
 	union address target = local_name(listener);
 
-	return mock_on(cm_client(RDMA_PS_TCP, address_of_client(AF_INET), &target.any));
+	return mock_on(cm_client(RDMA_PS_TCP, address_of_client(AF_INET), &target.any), transport);
+}
+
+struct mock *mock_client(int listener)
+{
+	return client_on(listener, IBV_TRANSPORT_IB);
+}
+
+struct mock *mock_iwarp_client(int listener)
+{
+	return client_on(listener, IBV_TRANSPORT_IWARP);
 }
 
 bool mock_connect(struct mock *mock)
@@ -124,17 +137,23 @@ int mock_join(struct mock *mock, int listener)
 	return take(listener);
 }
 
-struct rdma_cm_id *mock_request_halfway(struct mock *lender, int listener)
+struct rdma_cm_id *mock_request_as(struct mock *lender, int listener, uint32_t qp_number)
 {
-	static int requests;
 	union address target = local_name(listener);
 	struct rdma_cm_id *id = cm_client(RDMA_PS_TCP, NULL, &target.any);
 	struct rdma_conn_param parameters = parameters_of(lender);
 
-	/* The kernel takes a second request from one QP for a stale one. */
-	parameters.qp_num = 0x800000 + requests++;
+	parameters.qp_num = qp_number;
 	OK(rdma_connect(id, &parameters));
 	return id;
+}
+
+struct rdma_cm_id *mock_request_halfway(struct mock *lender, int listener)
+{
+	static int requests;
+
+	/* The kernel takes a second request from one QP for a stale one. */
+	return mock_request_as(lender, listener, 0x800000 + requests++);
 }
 
 struct mock *mock_server(int *client)
@@ -147,7 +166,7 @@ struct mock *mock_server(int *client)
 	CHECK_ERRNO(connect_to(*client, address), EINPROGRESS);
 
 	struct rdma_cm_event *event = cm_await(listener, RDMA_CM_EVENT_CONNECT_REQUEST);
-	struct mock *mock = mock_on(event->id);
+	struct mock *mock = mock_on(event->id, IBV_TRANSPORT_IB);
 
 	read_handshake(mock, event);
 	OK(rdma_ack_cm_event(event));

@@ -37,11 +37,15 @@ struct mock {
 	struct {
 		struct window slots[2];
 		char buffer[MOCK_BUFFER], outgoing[64];
+		/* On iWARP a message is a send. */
+		uint32_t message;
 	} memory;
 };
 
 /* A mock that is about to connect to the rsocket `listener`. */
 struct mock *mock_client(int listener);
+/* Likewise on iWARP, where it can only connect and be written to. */
+struct mock *mock_iwarp_client(int listener);
 /* Sends the handshake. False if it is rejected. */
 bool mock_connect(struct mock *mock);
 /* Likewise, and readies the QP, but leaves it to mock_confirm to confirm the reply. */
@@ -55,6 +59,8 @@ int mock_join(struct mock *mock, int listener);
  * only on rdma_establish.
  */
 struct rdma_cm_id *mock_request_halfway(struct mock *lender, int listener);
+/* Likewise, in the name of the QP with this number. */
+struct rdma_cm_id *mock_request_as(struct mock *lender, int listener, uint32_t qp_number);
 
 /* A mock that holds the request of a new non-blocking rsocket, `*client`. */
 struct mock *mock_server(int *client);

@@ -5,6 +5,7 @@ use abi::cma::*;
 use abi::{Errno, Result};
 use os::log::warning;
 use proto::address::Address;
+use proto::reject;
 use proto::stream::wire::{HELLO_SIZE, Hello};
 
 use super::bind;
@@ -83,14 +84,38 @@ pub fn on_event(sock: &Sock, id: &SharedId, event: &Event<'_>) {
         RDMA_CM_EVENT_ADDR_RESOLVED => resolve_route(sock, id),
         RDMA_CM_EVENT_ROUTE_RESOLVED => request(sock, id),
         RDMA_CM_EVENT_ESTABLISHED => establish(&mut sock.lock(), id, event.private_data()),
+        // A device can reuse a QP's number while the peer still has the earlier connection.
+        RDMA_CM_EVENT_REJECTED if event.status == reject::STALE_CONNECTION => {
+            restart(sock, id, failure_of(event))
+        }
         _ => Err(failure_of(event)),
     };
+    conclude(sock, id, step);
+}
+
+fn conclude(sock: &Sock, id: &SharedId, step: diagnose::Result<()>) {
     if let Err(failure) = step
         && let mut locked = sock.lock()
         && attempt_of(&mut locked, id).is_some()
     {
         locked.fail_connect(failure);
     }
+}
+
+/// Begins again with a new id. Fails with `cause` if that has been done too often.
+fn restart(sock: &Sock, id: &SharedId, cause: Failure) -> diagnose::Result<()> {
+    let peer = id.destination().ok_or(cause)?;
+    let mut locked = sock.lock();
+    let (options, bound) = (*locked.options(), locked.bound_address());
+    let attempt = attempt_of(&mut locked, id).filter(|it| it.may_restart()).ok_or(cause)?;
+    let old = attempt.restart(bind::new_id(sock, &options, None)?);
+    let new = attempt.id().share();
+    drop(locked);
+    // The old id has the port.
+    drop(old);
+    let bound = bound.map_or(Ok(()), |address| new.bind(&address));
+    conclude(sock, &new, bound.and_then(|()| new.resolve_addr(None, &peer, RESOLVE_TIMEOUT_MS)));
+    Ok(())
 }
 
 /// With the errno that TCP would give.
@@ -125,10 +150,19 @@ fn request(sock: &Sock, id: &SharedId) -> diagnose::Result<()> {
     request[IP_HEADER..].copy_from_slice(&link.hello().encode());
     let private_data = if sock.family() == AF_IB { &request } else { &request[IP_HEADER..] };
     attempt_of(&mut sock.lock(), id).ok_or(Errno::ECONNABORTED)?;
-    id.connect(&link.offer(true, private_data))?;
-    if let Some(attempt) = attempt_of(&mut sock.lock(), id) {
-        attempt.set_link(link);
+    if let Err(failure) = id.connect(&link.offer(true, private_data)) {
+        // On iWARP the port must be free in TCP too, of which the kernel's choice takes no account.
+        let is_clash = link.is_iwarp()
+            && matches!(failure.errno(), Errno::EADDRINUSE | Errno::EADDRNOTAVAIL)
+            && sock.lock().bound_address().is_none();
+        drop(link);
+        return if is_clash { restart(sock, id, failure) } else { Err(failure) };
     }
+    let mut locked = sock.lock();
+    let Some(attempt) = attempt_of(&mut locked, id) else { return Ok(()) };
+    let earlier = attempt.set_link(link);
+    drop(locked);
+    drop(earlier);
     Ok(())
 }
 
