@@ -2,6 +2,7 @@
  * The same random calls on a TCP connection and on an rsocket one, with every result compared.
  * COMPAT_SEED chooses other sequences, and COMPAT_SEQUENCES how many.
  */
+#include <sched.h>
 #include <sys/ioctl.h>
 
 #include "tasks.h"
@@ -38,6 +39,7 @@ struct view {
 };
 
 static char history[STEPS * 80];
+static int marker;
 
 static struct step random_step(unsigned *seed)
 {
@@ -94,7 +96,31 @@ static int events_of(const struct connection *it, int end)
 	return entry.revents | HAS_PEER;
 }
 
-/* Loopback delivers within the call. */
+/* A UDP socket that sends to itself. Loopback has a queue for each CPU, so the thread keeps to one. */
+static int open_marker(void)
+{
+	union address address = server_address(AF_INET);
+	socklen_t size = size_of(address);
+	int fd = socket(AF_INET, SOCK_DGRAM, 0);
+	cpu_set_t cpus;
+
+	CPU_ZERO(&cpus);
+	CPU_SET(sched_getcpu(), &cpus);
+	OK(sched_setaffinity(0, sizeof(cpus), &cpus));
+	CHECK(!bind(fd, &address.any, size) && !getsockname(fd, &address.any, &size));
+	OK(connect(fd, &address.any, size));
+	return fd;
+}
+
+/* A busy kernel delivers loopback's packets after the call. Waits for them, and for their answers. */
+static void await_loopback(void)
+{
+	char byte = 0;
+
+	for (int i = 0; i < 2; i++)
+		CHECK(send(marker, &byte, 1, 0) == 1 && recv(marker, &byte, 1, 0) == 1);
+}
+
 static struct view view_of_tcp(const struct connection *tcp)
 {
 	struct view view = { 0 };
@@ -147,6 +173,8 @@ static void compare_step(struct connection *tcp, struct connection *rdma, struct
 	    memcmp(got.bytes, wanted.bytes, LARGEST))
 		FAIL("%s\nbut the rsocket gave %ld, errno %d", history, got.result, got.error);
 
+	await_loopback();
+
 	long give_up = now_ms() + PATIENCE_MS;
 
 	while (!shows(rdma, view_of_tcp(tcp)))
@@ -168,6 +196,7 @@ CASE(random_calls_have_the_same_results)
 	unsigned first = number_from("COMPAT_SEED", 1);
 
 	CHECK(!bind(tcp.listener, &address.any, size_of(address)) && !listen(tcp.listener, 1));
+	marker = open_marker();
 	for (unsigned i = 0; i < number_from("COMPAT_SEQUENCES", SEQUENCES); i++) {
 		unsigned seed = first + i;
 
