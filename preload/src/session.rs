@@ -377,10 +377,8 @@ impl<'a> Driver<'a> {
     fn apply(&mut self, mut effects: Effects, is_dead: bool) {
         self.journal.invalidate();
         let write = effects.write.filter(|_| !is_dead);
-        let done = write.map_or(Ok(()), |write| self.write(write)).and_then(|()| {
-            self.usage.skip(Direction::In, effects.discard);
-            if effects.discard > 0 { self.tcp.discard(effects.discard) } else { Ok(()) }
-        });
+        let done =
+            write.map_or(Ok(()), |it| self.write(it)).and_then(|()| self.discard(effects.discard));
         if done.is_err() {
             effects = self.session.machine.fail();
         }
@@ -394,6 +392,14 @@ impl<'a> Driver<'a> {
                 link.post_message(&mut self.session.machine, message);
             }
         }
+    }
+
+    fn discard(&self, count: u64) -> Result<()> {
+        if count == 0 {
+            return Ok(());
+        }
+        self.usage.skip(Direction::In, count);
+        self.tcp.discard(count)
     }
 
     fn write(&self, write: Write) -> Result<()> {
