@@ -40,11 +40,23 @@ def record_children() -> list[multiprocessing.context.ForkProcess]:
     return children
 
 
+def disconnect_jointly(connection: type) -> None:
+    """One end's disconnect can cut off the acknowledgement that the other still waits for."""
+    disconnect = connection.disconnect
+
+    def joint_disconnect(end: object) -> None:
+        end.syncer.wait()
+        disconnect(end)
+
+    connection.disconnect = joint_disconnect
+
+
 def main() -> int:
     unpack(Path.cwd() / "tests")
     sys.argv[1:] = ["--dev", os.environ["COMPAT_DEVICE"]]
     importlib.import_module("args_parser").parser.parse_args()
     importlib.import_module("tests.base").RDMATestCase._get_ip_mac = use_our_interface
+    disconnect_jointly(importlib.import_module("tests.rdmacm_utils").CMAsyncConnection)
     children = record_children()
 
     tests = unittest.defaultTestLoader.loadTestsFromName("tests.test_rdmacm.CMTestCase")

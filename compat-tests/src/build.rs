@@ -28,7 +28,7 @@ pub fn library() -> Result<()> {
             .args(["build", "--release", "--quiet"])
             .current_dir(paths::workspace()))?;
     }
-    run(make()?.args(["witness.so", "second_listen.so"].map(compiled)))
+    run(make()?.args(["witness.so", "second_listen.so", "joint_disconnect.so"].map(compiled)))
 }
 
 /// Builds the library with AddressSanitizer, and with Rust's debug assertions.

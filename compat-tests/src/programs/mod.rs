@@ -27,8 +27,11 @@ pub fn run_within(
 ) -> Result<()> {
     let (mut server, mut client) =
         (prepare(machine, program.server)?, prepare(machine, program.client)?);
-    if program.listens_twice {
-        let module = build::compiled("second_listen.so");
+    let modules = [
+        program.listens_twice.then_some("second_listen.so"),
+        program.disconnects_jointly.then_some("joint_disconnect.so"),
+    ];
+    for module in modules.into_iter().flatten().map(build::compiled) {
         (server, client) = (server.preload(&module), client.preload(&module));
     }
     let serve = if program.preloads_sockets { Library::serve_sockets } else { Library::serve };
@@ -42,6 +45,9 @@ pub fn run_within(
     let client = machine.client().start(client)?;
     if let Some(server) = server.filter(|_| program.listens_twice) {
         release_client(machine, server, client, limit)?;
+    }
+    if let Some(server) = server.filter(|_| program.disconnects_jointly) {
+        release_disconnects(machine, server, client, limit)?;
     }
     check(machine.client().wait(client, limit)?, program.client_says)?;
     if let Some(server) = server {
@@ -75,6 +81,22 @@ fn release_client(
     let listens = machine.server().watch(server, limit, says("listening again"))?;
     ensure!(listens, "the server never listened again");
     machine.client().signal(client, libc::SIGUSR1)
+}
+
+/// Lets both ends disconnect, once both have come to it.
+fn release_disconnects(
+    machine: &mut Machine,
+    server: Handle,
+    client: Handle,
+    limit: Duration,
+) -> Result<()> {
+    let waits = |process: &Process| process.stderr.contains("waiting for SIGUSR2");
+    let client_waits = machine.client().watch(client, limit, waits)?;
+    ensure!(client_waits, "the client never came to its disconnect");
+    let server_waits = machine.server().watch(server, limit, waits)?;
+    ensure!(server_waits, "the server never came to its disconnect");
+    machine.client().signal(client, libc::SIGUSR2)?;
+    machine.server().signal(server, libc::SIGUSR2)
 }
 
 /// Expands a row's command line. See [`Program::server`].

@@ -35,6 +35,9 @@ pub struct Program {
     /// The client's second connection is held until the server listens for it: see
     /// `c/second_listen.c`.
     pub listens_twice: bool,
+    /// Neither end disconnects until both are about to: see `c/joint_disconnect.c`. For programs
+    /// where one end may disconnect while the other waits for a send's completion.
+    pub disconnects_jointly: bool,
     /// It is a TCP program, which runs under the library's `librspreload.so`.
     pub preloads_sockets: bool,
     /// The runs on the main machine.
@@ -53,6 +56,7 @@ pub const DEFAULT: Program = Program {
     copies: None,
     packets: 0,
     listens_twice: false,
+    disconnects_jointly: false,
     preloads_sockets: false,
     ends: MIX_A,
     elsewhere: &[],

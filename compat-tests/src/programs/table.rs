@@ -139,6 +139,7 @@ pub const PROGRAMS: &[Program] = &[
         client: "rdma_client -s {SERVER_ADDR}",
         server_says: &["rdma_server: end 0"],
         client_says: &["rdma_client: end 0"],
+        disconnects_jointly: true,
         ends: BOTH_MIXES,
         elsewhere: EVERYWHERE,
         ..DEFAULT
@@ -149,6 +150,7 @@ pub const PROGRAMS: &[Program] = &[
         client: "rdma_xclient -s {SERVER_ADDR}",
         server_says: &["rdma_xserver: end 0"],
         client_says: &["rdma_xclient: end 0"],
+        disconnects_jointly: true,
         ends: MIX_B,
         ..DEFAULT
     },
@@ -174,7 +176,8 @@ pub const PROGRAMS: &[Program] = &[
     Program { elsewhere: EVERYWHERE, ..perftest!("send_bw", "", "", MIX_A) },
     perftest!("send_lat", "", "", MIX_B),
     Program { elsewhere: EVERYWHERE, ..perftest!("write_bw", "", "", MIX_B) },
-    perftest!("write_lat", "", "", MIX_A),
+    // The others synchronise once more before they disconnect.
+    Program { disconnects_jointly: true, ..perftest!("write_lat", "", "", MIX_A) },
     Program { elsewhere: EVERYWHERE, ..perftest!("read_bw", "", "", MIX_A) },
     perftest!("read_lat", "", "", MIX_B),
     perftest!("atomic_bw", "", "", MIX_B),

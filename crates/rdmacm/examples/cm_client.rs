@@ -51,5 +51,6 @@ fn main() -> Result<(), Box<dyn Error>> {
         Some(Outcome::Received { length, .. }) => println!("received {length} bytes"),
         other => return Err(format!("the exchange failed: {other:?}").into()),
     }
-    Ok(connection.disconnect()?)
+    // The server goes first, since a disconnect could cut off the acknowledgement that it awaits.
+    Ok(connection.wait_disconnected(None)?)
 }
