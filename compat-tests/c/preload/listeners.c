@@ -118,6 +118,21 @@ CASE(options_are_shared_with_a_child)
 	drain_both_ways(ends);
 }
 
+CASE(the_linger_option_stays_the_programs)
+{
+	struct connection ends = moved(open_connection());
+	struct linger seen = { -1, -1 }, wanted = { 1, 30 };
+	socklen_t length = sizeof(seen);
+	int fd = ends.client->fd;
+
+	CHECK(!getsockopt(fd, SOL_SOCKET, SO_LINGER, &seen, &length) && !seen.l_onoff);
+	OK(setsockopt(fd, SOL_SOCKET, SO_LINGER, &wanted, length));
+	CHECK(!getsockopt(fd, SOL_SOCKET, SO_LINGER, &seen, &length) && !memcmp(&seen, &wanted, length));
+	OK(reap(IN_CHILD(put(ends.client, 1))));
+	OK(UNSEEN(getsockopt)(fd, SOL_SOCKET, SO_LINGER, &seen, &length));
+	CHECK(!memcmp(&seen, &wanted, length));
+}
+
 CASE(a_fork_during_connect_makes_no_second_connection)
 {
 	int listener = open_listener();

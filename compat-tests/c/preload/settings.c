@@ -66,7 +66,7 @@ static void check_log(const struct row *row)
 {
 	const char *text = log_text();
 
-	CHECK(row->warning ? has_line(text, "warning", row->warning) : !strstr(text, "warning"));
+	CHECK(row->warning ? has_line(text, " warn: ", row->warning) : !strstr(text, " warn: "));
 	CHECK(!row->reason || has_line(text, "uses TCP: ", row->reason));
 	CHECK_EQ(has_line(text, "connection to", "uses RDMA: "), row->transport != TCP);
 	CHECK_EQ(has_line(text, "connection from", "uses RDMA: "), row->transport != TCP);
@@ -234,7 +234,7 @@ CASE(each_change_of_transport_is_logged_with_its_reason)
 
 		CHECK_TEXT(text, to, "TCP: ", to, "RDMA: ", to, "TCP: ", "stdio");
 		CHECK_TEXT(text, from, "TCP: ", from, "RDMA: ", from, "TCP: ", "peer");
-		CHECK(!strstr(text, "warning"));
+		CHECK(!strstr(text, " warn: "));
 	}
 }
 
@@ -244,7 +244,7 @@ CASE(loopback_stays_on_tcp_without_a_warning)
 	union address loopback = { .in = { AF_INET, 0, { htonl(INADDR_LOOPBACK) }, { 0 } } };
 
 	check_stays_on_tcp(connection_at(NULL, NULL, loopback, loopback, loopback), MOVE_MS);
-	CHECK(!has_log || (has_line(log_text(), "uses TCP: ", "loopback") && !strstr(log_text(), "warning")));
+	CHECK(!has_log || (has_line(log_text(), "uses TCP: ", "loopback") && !strstr(log_text(), " warn: ")));
 }
 
 static long open_ring(void)

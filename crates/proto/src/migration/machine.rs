@@ -485,11 +485,8 @@ impl Migration {
             }
             Parsed::Incomplete if !facts.has_ended && !self.has_peer_aborted => {
                 if self.has_expired {
-                    return Some(self.give_up(if is_offered {
-                        Phase::Guarded
-                    } else {
-                        Phase::Tcp
-                    }));
+                    let next = if is_offered { Phase::Guarded } else { Phase::Tcp };
+                    return Some(self.give_up(next));
                 }
                 // Only the leader knows whether its marker is on the way, so we ask it to stop.
                 (self.cause.is_some() && !self.has_aborted).then(|| self.abort())
@@ -546,9 +543,10 @@ impl Migration {
             _ if self.phase == Phase::Left && self.has_unread_marker => {
                 Some(self.discard_frames(0))
             }
-            Parsed::Incomplete if !facts.has_ended => (self.phase != Phase::Left
-                && self.cause.is_some())
-            .then(|| self.write_first_record()),
+            Parsed::Incomplete if !facts.has_ended => {
+                let leaves = self.phase != Phase::Left && self.cause.is_some();
+                leaves.then(|| self.write_first_record())
+            }
             _ if self.has_closed => {
                 self.enter(Phase::Closed);
                 Some(Effects::default())

@@ -127,7 +127,9 @@ impl World {
                 let is_late = is_coming || peer.pending.is_some();
                 (Assumption::Close, is_late || end.socket.has_frame_under_way())
             }
-            Action::Step(Sample::Fresh) => (Assumption::Close, is_peer_closed),
+            Action::Step(Sample::Fresh) => {
+                (Assumption::Close, peer.socket.is_closed && !self.has_crashed)
+            }
             Action::Step(Sample::Quiet) => (Assumption::Quiet, !peer.socket.outgoing.is_empty()),
             Action::Step(_) if is_peer_closed && end.is_open() => {
                 let machine = end.machine.unwrap();
