@@ -69,10 +69,11 @@ pub fn has_stranger(inode: u64) -> bool {
     is_found
 }
 
-/// Whether this process has an epoll set that was not made through libc.
+/// Whether this process has an io_uring, or an epoll set that was not made through libc.
 pub fn has_unknown_set(is_known: impl Fn(c_int) -> bool) -> bool {
     has_descriptor(own_pid(), |fd, it| {
-        it == b"anon_inode:[eventpoll]" && !hidden::has(fd) && !is_known(fd)
+        it == b"anon_inode:[io_uring]"
+            || it == b"anon_inode:[eventpoll]" && !hidden::has(fd) && !is_known(fd)
     })
 }
 

@@ -43,6 +43,7 @@ mod wakers;
 
 mod direct;
 mod hidden;
+
 mod settings;
 
 mod reason;

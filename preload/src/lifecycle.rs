@@ -16,7 +16,8 @@ use crate::sys::signals::{Critical, critical};
 use crate::sys::slab::{Pooled, Ref};
 use crate::sys::{fd, process};
 use crate::{
-    claims, completions, descriptors, direct, hidden, peers, policy, returning, wakers, worker,
+    claims, completions, descriptors, direct, hidden, peers, policy, returning, settings, wakers,
+    worker,
 };
 
 /// How long a new program has to start, before we look whether it holds a socket.
@@ -168,13 +169,46 @@ pub fn before_sandbox() {
         return;
     }
     critical(|critical| {
-        policy::stop_moving();
-        for connection in connections().filter(|it| !it.is(Flags::LISTENING)) {
-            returning::pin(critical, &connection, Reason::Sandbox);
-        }
+        keep_all_on_tcp(critical, Reason::Sandbox);
         connections().for_each(|it| peers::stop_serving(&it));
+        worker::dismiss(critical);
         worker::retire(critical);
         descriptors::stop_tracking();
+    });
+}
+
+/// Any socket's bytes may now go past us.
+pub fn after_io_uring_setup() {
+    if process::is_owner() && !descriptors::is_untracked() {
+        critical(|critical| keep_all_on_tcp(critical, Reason::IoUring));
+    }
+}
+
+fn keep_all_on_tcp(critical: &Critical, reason: Reason) {
+    policy::stop_moving(reason);
+    for connection in connections().filter(|it| !it.is(Flags::LISTENING)) {
+        returning::pin(critical, &connection, reason);
+    }
+}
+
+/// A server that forbids itself to fork, as HAProxy does, can start no thread either.
+pub fn before_forbidding_threads() {
+    if !process::is_owner() || descriptors::is_untracked() || connections().next().is_none() {
+        return;
+    }
+    critical(|critical| {
+        connections().for_each(|it| peers::stop_serving(&it));
+        if !settings::get().is_off() && process::sees_rdma_device() {
+            worker::reserve(critical);
+        }
+    });
+}
+
+/// libc ends a process with its last thread, and ours must not count.
+pub fn before_main_thread_leaves() {
+    critical(|critical| {
+        worker::dismiss(critical);
+        as_library(thread::exit_with_last_of_program);
     });
 }
 
@@ -190,7 +224,7 @@ pub fn before_exit(is_orderly: bool) {
         os::exit::flush_streams();
     }
     critical(|critical| {
-        policy::stop_moving();
+        policy::stop_moving(Reason::Exiting);
         leave_all(critical, returning::closing_wish, Reason::Closed);
         if direct::has_relays() {
             let is_held_elsewhere = let_go_of_relays();

@@ -1,7 +1,7 @@
 //! Which connections move, and when.
 
 use std::net::SocketAddr;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicU8, Ordering};
 
 use os::log::{self, Level};
 
@@ -10,7 +10,7 @@ use crate::reason::Reason;
 use crate::sys::buffers::Bytes;
 use crate::sys::signals::{Critical, critical};
 use crate::sys::slab::Ref;
-use crate::sys::{fd, tcp};
+use crate::sys::{fd, process, tcp};
 use crate::usage::Direction;
 use crate::{claims, restrictions, settings, worker};
 
@@ -18,11 +18,12 @@ use crate::{claims, restrictions, settings, worker};
 const RETRY_MS: u64 = 250;
 const NO_DEVICE_RETRY_MS: u64 = 10_000;
 
-static IS_ENDING: AtomicBool = AtomicBool::new(false);
+/// The code of the reason for which no connection moves any more, or 0.
+static STOPPED: AtomicU8 = AtomicU8::new(0);
 
 /// No connection moves from now on.
-pub fn stop_moving() {
-    IS_ENDING.store(true, Ordering::SeqCst);
+pub fn stop_moving(reason: Reason) {
+    STOPPED.store(reason.code(), Ordering::SeqCst);
 }
 
 /// The socket has been accepted from `peer`, or has begun to connect to it.
@@ -84,7 +85,6 @@ pub fn request(
     peer: Option<SocketAddr>,
 ) {
     if connection.is(Flags::REQUESTED | Flags::MANAGED | Flags::UNCLAIMED | Flags::AWAITS_HANDSHAKE)
-        || IS_ENDING.load(Ordering::SeqCst)
     {
         return;
     }
@@ -109,13 +109,14 @@ type Verdict<T> = Result<T, (Reason, Option<u64>)>;
 /// Judges the socket itself, and returns its two addresses.
 fn judge(connection: &Ref<Connection>, peer: Option<SocketAddr>) -> Verdict<[SocketAddr; 2]> {
     let (tcp, for_good) = (connection.tcp(), |reason| (reason, None));
-    connection.pin().map_or(Ok(()), Err).map_err(for_good)?;
+    let stopped = || Reason::from_code(STOPPED.load(Ordering::SeqCst));
+    connection.pin().or_else(stopped).map_or(Ok(()), Err).map_err(for_good)?;
     let local = tcp.name().ok().and_then(|it| it.socket_addr());
     let peer = tcp.peer().ok().and_then(|it| it.socket_addr()).or(peer);
     let (local, peer) = local.zip(peer).ok_or((Reason::NotYet, Some(RETRY_MS)))?;
     settings::get().check(local, peer).and_then(|()| restrictions::check(tcp)).map_err(for_good)?;
     tcp.offsets().map_err(|_| for_good(Reason::OldKernel))?;
-    if os::fd::access(c"/dev/infiniband", libc::F_OK).is_err() {
+    if !process::sees_rdma_device() {
         return Err((Reason::NoDevice, Some(NO_DEVICE_RETRY_MS)));
     }
     Ok([local, peer])

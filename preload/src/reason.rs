@@ -51,6 +51,8 @@ reasons! {
     ShutDown => "it is shut down",
     Passed => "it was passed to another process",
     Sandbox => "the process has a seccomp filter",
+    IoUring => "the process uses io_uring",
+    Exiting => "the process is ending",
     Watches => "it is in an epoll set that the preload cannot follow",
 
     UnseenWaits => "the program may wait for it past libc",

@@ -60,9 +60,8 @@ impl Settings {
         log::enabled(Level::Warn);
         Self {
             mode: variable(c"RS_RDMA", parse_mode).unwrap_or(Mode::Auto),
-            connect_timeout: Duration::from_millis(
-                number(c"RS_CONNECT_TIMEOUT_MS").unwrap_or(1000),
-            ),
+            connect_timeout: milliseconds(c"RS_CONNECT_TIMEOUT_MS")
+                .unwrap_or(Duration::from_secs(1)),
             families: read_families(),
             peers: variable(c"RS_PEERS", parse_peers),
         }
@@ -73,6 +72,10 @@ impl Settings {
         self.mode == Mode::Eager
     }
 
+    pub fn is_off(&self) -> bool {
+        self.mode == Mode::Off
+    }
+
     pub fn connect_timeout(&self) -> Duration {
         self.connect_timeout
     }
@@ -81,7 +84,7 @@ impl Settings {
     #[inline]
     pub fn check_address(&self, address: SocketAddr) -> Result<(), Reason> {
         match address {
-            _ if self.mode == Mode::Off => Err(Reason::Off),
+            _ if self.is_off() => Err(Reason::Off),
             SocketAddr::V4(_) if !self.families.ipv4 => Err(Reason::NotInConfig),
             SocketAddr::V6(_) if !self.families.ipv6 => Err(Reason::NotInConfig),
             _ if address.ip().to_canonical().is_loopback() => Err(Reason::Loopback),
@@ -98,14 +101,18 @@ impl Settings {
     }
 }
 
-pub fn number(name: &CStr) -> Option<u64> {
+pub fn number(name: &CStr) -> Option<u32> {
     variable(name, |text| {
-        let number = str::from_utf8(text).ok().and_then(|text| text.parse::<u32>().ok());
+        let number = str::from_utf8(text).ok().and_then(|text| text.parse().ok());
         if number.is_none() {
             warning!("{}={} is not a whole number; ignored", Text(name.to_bytes()), Text(text));
         }
-        number.map(u64::from)
+        number
     })?
+}
+
+pub fn milliseconds(name: &CStr) -> Option<Duration> {
+    number(name).map(|number| Duration::from_millis(number.into()))
 }
 
 fn parse_mode(text: &[u8]) -> Mode {

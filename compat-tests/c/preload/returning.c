@@ -134,15 +134,17 @@ CASE(the_parent_is_killed_after_the_childs_first_use)
 	round_trips(ends, 10);
 }
 
-CASE(the_parent_is_stopped_at_the_childs_first_use)
+CASE(the_childs_first_use_waits_for_a_parent_that_is_stopped)
 {
 	struct connection ends = open_workers_connection();
 	struct worker *parent = fork_from_parent(ends);
 
 	worker_stop(parent);
-	drain_both_ways(ends);
-	round_trips(ends, 10);
+	begin(ends.client, get, 1);
+	usleep(QUIET_MS * 1000);
 	worker_continue(parent);
+	finish(ends.client);
+	drain_both_ways(ends);
 	round_trips(ends, 100);
 }
 

@@ -83,6 +83,23 @@ CASE(of_threads_once_the_connection_is_on_rdma)
 	run(ends.server, get_until_end, 0);
 }
 
+static void forbid_threads_and_go_on(struct endpoint *end, size_t)
+{
+	forbid_threads(end, 0);
+	sleep(1);
+}
+
+CASE(a_server_that_forbids_itself_to_fork_still_moves)
+{
+	need_root();
+	case_setting("COMPAT_DISPOSABLE");
+
+	struct connection ends = open_connection();
+
+	run(ends.server, forbid_threads_and_go_on, 0);
+	moved(ends);
+}
+
 CASE(of_descriptors)
 {
 	struct worker *rich = worker_fork();

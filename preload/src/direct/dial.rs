@@ -16,6 +16,8 @@ use super::names::{Names, Reason, is_routable, is_wildcard, reason};
 use super::rsocket::{self, Options, Rsocket};
 use super::sys::Owned;
 use super::{port_lock, reply};
+use crate::settings::milliseconds;
+use crate::sys::process::sees_rdma_device;
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(1);
 /// For a host that is known to speak RDMA, and so is only busy. Also for our own thread.
@@ -47,7 +49,7 @@ fn remember(peer: &Address, answered: bool) {
 
 /// Whether [`dial`] is worth a try. It is safe in a signal handler.
 pub fn may_dial(peer: &Address) -> bool {
-    is_routable(peer) && has_answered(peer) != Some(false) && rsocket::has_device()
+    is_routable(peer) && has_answered(peer) != Some(false) && sees_rdma_device()
 }
 
 /// Connects an rsocket, from `local` if that is free.
@@ -56,7 +58,7 @@ pub fn dial(local: &Address, peer: &Address) -> Result<Dialed, Reason> {
         return Err("RDMA does not reach the host");
     }
     let (state, local, peer) = (State::get()?, local.unmapped(), peer.unmapped());
-    let timeout = rsocket::milliseconds(c"RS_CONNECT_TIMEOUT_MS").unwrap_or(DEFAULT_TIMEOUT);
+    let timeout = milliseconds(c"RS_CONNECT_TIMEOUT_MS").unwrap_or(DEFAULT_TIMEOUT);
     let (offer, outcome) = reply::channel().map_err(reason)?;
     let job = move || attach::offer(state, try_host(&local, &peer, timeout), offer);
     state.start(c"rspreload-relay", job)?;

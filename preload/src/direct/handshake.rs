@@ -17,6 +17,8 @@ use super::names::{Names, Reason, is_routable, reason};
 use super::reply;
 use super::rsocket::{self, Options, PAUSE, Rsocket};
 use super::sys::Kernel;
+use crate::settings::milliseconds;
+use crate::sys::process::sees_rdma_device;
 
 const INVITATION: [u8; 4] = [0; 4];
 /// The least that each step waits for the other end.
@@ -41,11 +43,11 @@ pub fn handshake(fd: RawFd, is_server: bool) -> Result<Names, Reason> {
     let (Ok(local), Ok(peer)) = (socket.local_address(), socket.peer_address()) else {
         return Err("the connection has ended");
     };
-    if !is_routable(&local) || !is_routable(&peer) || !rsocket::has_device() {
+    if !is_routable(&local) || !is_routable(&peer) || !sees_rdma_device() {
         return Err("no RDMA device serves the address");
     }
     let names = Names { local: local.unmapped(), peer: peer.unmapped() };
-    let timeout = rsocket::milliseconds(c"RS_CONNECT_TIMEOUT_MS").unwrap_or(DEFAULT_TIMEOUT);
+    let timeout = milliseconds(c"RS_CONNECT_TIMEOUT_MS").unwrap_or(DEFAULT_TIMEOUT);
     let dialed =
         if is_server { invite(socket, names, timeout) } else { answer(socket, names, timeout) }?;
     // The disconnect sends a reset, which a server that still waits would take for a failure.

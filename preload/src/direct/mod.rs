@@ -36,5 +36,4 @@ pub use exit::{finish, outlive_daemon, outlive_exec};
 pub use handshake::{handshake, wants_handshake};
 pub use label::{Claim, claim, names_of};
 pub use names::{Names, Reason, may_be_relayed};
-pub use os::thread::exit_with_last_of_program as main_thread_leaves;
 pub use service::serve;

@@ -10,8 +10,9 @@ use super::dispatcher::RelayPermit;
 use super::label::{CLAIM_SIZE, GREETING, Label};
 use super::names::{Names, relay_address};
 use super::pipe::{Outcome, Pipe, Side, Stream};
-use super::rsocket::{self, PAUSE, Rsocket};
+use super::rsocket::{PAUSE, Rsocket};
 use super::sys::Owned;
+use crate::settings::milliseconds;
 
 /// How long a relay that is not known to be needed may be idle while the process ends. Also how
 /// long a side may go without reading the last bytes of a connection that it still writes to.
@@ -83,7 +84,7 @@ impl Relay {
         }
         if state.is_ending() {
             state.note_progress();
-            let begin = || (Instant::now(), rsocket::milliseconds(c"RS_LINGER_MS"));
+            let begin = || (Instant::now(), milliseconds(c"RS_LINGER_MS"));
             clock.ending.get_or_insert_with(begin);
         }
         [list[0].revents, list[1].revents]

@@ -1,19 +1,20 @@
 //! An rsocket of ours, with the settings and options that shape it. For isolated threads only.
 
-use std::ffi::{CStr, c_int};
+use std::ffi::c_int;
 use std::ops::Deref;
 use std::time::{Duration, Instant};
 
 use abi::rsocket::{RDMA_INLINE, RDMA_RQSIZE, RDMA_SQSIZE, SOL_RDMA};
 use abi::{Errno, Result};
 use libc::{IPPROTO_IP, IPPROTO_IPV6, IPPROTO_TCP, SOL_SOCKET, pollfd};
-use os::log::{Text, warning};
-use os::{fd, settings};
+use os::fd;
+use os::log::Text;
 use proto::address::Address;
 use rdmacm::internal::socket::{self, Socket, Target};
 
 use super::names::{Names, Reason};
 use super::sys::{self, Kernel};
+use crate::settings::number;
 
 /// Stands for the rsocket in a list to poll.
 const PLACEHOLDER: c_int = c_int::MAX;
@@ -43,25 +44,6 @@ impl Options {
         }
         Self(values)
     }
-}
-
-pub fn number(name: &CStr) -> Option<u32> {
-    settings::variable(name, |text| {
-        let number = str::from_utf8(text).ok().and_then(|text| text.parse().ok());
-        if number.is_none() {
-            warning!("{}={} is not a whole number; ignored", Text(name.to_bytes()), Text(text));
-        }
-        number
-    })?
-}
-
-pub fn milliseconds(name: &CStr) -> Option<Duration> {
-    number(name).map(|number| Duration::from_millis(number.into()))
-}
-
-/// It needs no library and no thread.
-pub fn has_device() -> bool {
-    fd::access(c"/dev/infiniband", libc::F_OK).is_ok()
 }
 
 /// Fails if all devices are iWARP's, whose ports are TCP's.

@@ -18,6 +18,7 @@ use super::relay::Relay;
 use super::reply::{self, Sender};
 use super::rsocket::{self, Options, PAUSE, Rsocket};
 use super::sys::Kernel;
+use crate::sys::process::sees_rdma_device;
 
 /// How long the program waits for a service to start.
 const PATIENCE: Duration = Duration::from_secs(5);
@@ -46,7 +47,7 @@ pub fn serve(listener: RawFd, permits: Permits) -> Result<NonZeroU32, Reason> {
     if !is_routable(&address) && !is_wildcard(&address) {
         return Err("the address is loopback or link-local");
     }
-    if !rsocket::has_device() {
+    if !sees_rdma_device() {
         return Err("the machine has no RDMA device");
     }
     let state = State::get()?;

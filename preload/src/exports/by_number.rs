@@ -82,6 +82,9 @@ exports!(
             {
                 status(Err(Errno::ENOSYS))
             }
+            libc::SYS_io_uring_setup => {
+                status(in_kernel().inspect(|_| lifecycle::after_io_uring_setup())).into()
+            }
             _ => call(),
         }
     }

@@ -3,13 +3,13 @@
 use std::ffi::{c_int, c_void};
 
 use abi::Errno;
-use os::thread;
+use libc::{pid_t, rlimit64};
 
 use crate::sys::lock::InChild;
 use crate::sys::process;
 use crate::sys::real::{self, Symbol};
 use crate::sys::signals::critical;
-use crate::{access, descriptors, direct, lifecycle};
+use crate::{access, descriptors, lifecycle};
 
 #[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
 compile_error!("the preload needs `detour!` for this architecture, or it would miss `exec`");
@@ -100,7 +100,7 @@ hooks! {
 
 fn before_thread_exit() {
     if process::is_main_thread() {
-        critical(|_| thread::as_library(direct::main_thread_leaves));
+        lifecycle::before_main_thread_leaves();
     }
 }
 
@@ -120,7 +120,34 @@ exports!(
         }
         real::prctl(option, a, b, c, d)
     }
+
+    fn setrlimit(resource: c_int, limit: *const rlimit64) -> c_int {
+        before_limit(0, resource, limit.as_ref());
+        real::setrlimit(resource, limit)
+    }
+
+    fn setrlimit64(resource: c_int, limit: *const rlimit64) -> c_int {
+        setrlimit(resource, limit)
+    }
+
+    fn prlimit(pid: pid_t, resource: c_int, limit: *const rlimit64, old: *mut rlimit64) -> c_int {
+        before_limit(pid, resource, limit.as_ref());
+        real::prlimit(pid, resource, limit, old)
+    }
+
+    fn prlimit64(pid: pid_t, resource: c_int, limit: *const rlimit64, old: *mut rlimit64) -> c_int {
+        prlimit(pid, resource, limit, old)
+    }
 );
+
+fn before_limit(pid: pid_t, resource: c_int, limit: Option<&rlimit64>) {
+    if pid == 0
+        && resource == libc::RLIMIT_NPROC as c_int
+        && limit.is_some_and(|it| it.rlim_cur <= 1)
+    {
+        lifecycle::before_forbidding_threads();
+    }
+}
 
 /// For the ways to fork that run no handlers.
 pub(super) fn fork_by(fork: impl FnOnce() -> c_int) -> c_int {

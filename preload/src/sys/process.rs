@@ -32,6 +32,11 @@ pub fn is_main_thread() -> bool {
     unsafe { libc::syscall(libc::SYS_gettid) == libc::getpid().into() }
 }
 
+/// It needs no library and no thread.
+pub fn sees_rdma_device() -> bool {
+    os::fd::access(c"/dev/infiniband", libc::F_OK).is_ok()
+}
+
 /// Milliseconds since the boot, to within a tick.
 #[inline]
 pub fn now_ms() -> u64 {

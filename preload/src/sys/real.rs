@@ -6,8 +6,8 @@ use std::sync::atomic::{AtomicPtr, Ordering};
 
 use abi::{Errno, Result};
 use libc::{
-    epoll_event, fd_set, iovec, mmsghdr, msghdr, nfds_t, pollfd, sigset_t, sockaddr, socklen_t,
-    timespec, timeval,
+    epoll_event, fd_set, iovec, mmsghdr, msghdr, nfds_t, pid_t, pollfd, rlimit64, sigset_t,
+    sockaddr, socklen_t, timespec, timeval,
 };
 
 pub type ExitHandler = unsafe extern "C" fn(*mut c_void);
@@ -169,6 +169,8 @@ functions! {
 
     syscall(number: c_long; a: usize, b: usize, c: usize, d: usize, e: usize, f: usize) -> c_long;
     prctl(option: c_int; a: usize, b: usize, c: usize, d: usize) -> c_int;
+    setrlimit(resource: c_int, limit: *const rlimit64) -> c_int;
+    prlimit(pid: pid_t, resource: c_int, limit: *const rlimit64, old: *mut rlimit64) -> c_int;
     _Fork() -> c_int;
     _exit(status: c_int) -> c_long;
     __cxa_atexit(handler: Option<ExitHandler>, argument: *mut c_void, file: *mut c_void) -> c_int;

@@ -33,10 +33,25 @@ struct Inbox {
     keys: [u32; CAPACITY],
     count: usize,
     is_retiring: bool,
+    /// The thread stays while it has no work, since no other could be started.
+    is_reserved: bool,
 }
 
 impl Inbox {
-    const EMPTY: Self = Self { worker: None, keys: [0; CAPACITY], count: 0, is_retiring: false };
+    const EMPTY: Self = Self {
+        worker: None,
+        keys: [0; CAPACITY],
+        count: 0,
+        is_retiring: false,
+        is_reserved: false,
+    };
+
+    fn start(&mut self, run: fn(Handles)) -> std::result::Result<Handles, Reason> {
+        let handles = Handles::open().map_err(|_| Reason::NoDescriptor)?;
+        let started = thread::spawn(c"rspreload", move || run(handles));
+        started.inspect_err(|_| handles.close()).map_err(|_| Reason::NoThread)?;
+        Ok(*self.worker.insert(handles))
+    }
 }
 
 impl Handles {
@@ -64,18 +79,25 @@ pub fn push(critical: &Critical, key: u32, run: fn(Handles)) -> std::result::Res
     let handles = match inbox.worker {
         Some(handles) => handles,
         None if !may_start => return Err(Reason::NotYet),
-        None => {
-            let handles = Handles::open().map_err(|_| Reason::NoDescriptor)?;
-            let started = thread::spawn(c"rspreload", move || run(handles));
-            started.inspect_err(|_| handles.close()).map_err(|_| Reason::NoThread)?;
-            *inbox.worker.insert(handles)
-        }
+        None => inbox.start(run)?,
     };
     let at = inbox.count;
     *inbox.keys.get_mut(at).ok_or(Reason::NotYet)? = key;
     inbox.count += 1;
     fd::set_event(handles.event);
     Ok(())
+}
+
+pub fn reserve(critical: &Critical, run: fn(Handles)) {
+    let mut inbox = INBOX.lock(critical);
+    inbox.is_reserved = inbox.worker.is_some() || inbox.start(run).is_ok();
+}
+
+/// Lets a reserved worker end.
+pub fn dismiss(critical: &Critical) {
+    let mut inbox = INBOX.lock(critical);
+    inbox.is_reserved = false;
+    inbox.worker.inspect(|handles| fd::set_event(handles.event));
 }
 
 pub fn pop(critical: &Critical) -> Option<u32> {
@@ -94,23 +116,28 @@ pub fn stop(critical: &Critical) -> bool {
     if inbox.count > 0 {
         return false;
     }
-    inbox.worker.take().inspect(|handles| handles.close());
     inbox.is_retiring = false;
     STOPPED.notify();
-    true
+    let Some(handles) = inbox.worker.filter(|_| inbox.is_reserved) else {
+        inbox.worker.take().inspect(|handles| handles.close());
+        return true;
+    };
+    drop(inbox);
+    let _ = wait::poll(&mut [os::poll::readable(handles.event)], None, None);
+    false
 }
 
-/// Has the worker close all that it has opened, and end. It waits a while for that.
+/// Has the worker close all that it has opened. It waits a while for that.
 pub fn retire(critical: &Critical) {
-    let deadline = Instant::now() + RETIRE_TIMEOUT;
-    loop {
-        let mut inbox = INBOX.lock(critical);
-        let Some(handles) = inbox.worker.filter(|_| Instant::now() < deadline) else { return };
-        inbox.is_retiring = true;
-        fd::set_event(handles.event);
+    let (deadline, mut inbox) = (Instant::now() + RETIRE_TIMEOUT, INBOX.lock(critical));
+    let Some(handles) = inbox.worker else { return };
+    inbox.is_retiring = true;
+    fd::set_event(handles.event);
+    while inbox.is_retiring && Instant::now() < deadline {
         let ticket = STOPPED.listen();
         drop(inbox);
         let _ = cancel::never(|| STOPPED.wait(ticket, Some(deadline)));
+        inbox = INBOX.lock(critical);
     }
 }
 

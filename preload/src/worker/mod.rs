@@ -12,9 +12,14 @@ mod inbox;
 use crate::reason::Reason;
 use crate::sys::signals::Critical;
 
-pub use inbox::{forget_parents, retire};
+pub use inbox::{dismiss, forget_parents, retire};
 
 /// Has the worker look at a connection's request. It is started if need be.
 pub fn submit(critical: &Critical, key: u32) -> Result<(), Reason> {
     inbox::push(critical, key, event_loop::run)
+}
+
+/// Starts the worker now, and keeps it while it has no work.
+pub fn reserve(critical: &Critical) {
+    inbox::reserve(critical, event_loop::run);
 }
