@@ -41,10 +41,9 @@ fn claim_now(critical: &Critical, connection: &Connection) {
     }
 }
 
-/// Due before the program polls the socket.
+/// Due before the program polls the socket, or puts it in a set.
 #[inline]
 pub fn before_wait(connection: &Ref<Connection>) {
-    connection.usage().note_wait();
     if connection.is(Flags::UNCLAIMED | Flags::AWAITS_HANDSHAKE) {
         claim(connection);
         critical(|critical| {

@@ -16,7 +16,7 @@ use crate::sys::signals::{Critical, critical};
 use crate::sys::slab::Ref;
 use crate::sys::tcp::{self, Tcp};
 use crate::sys::{fd, process};
-use crate::{access, claims, hidden, peers, restrictions, returning, transfer};
+use crate::{access, claims, hidden, peers, restrictions, returning, transfer, vfork};
 
 static IS_UNTRACKED: AtomicBool = AtomicBool::new(false);
 
@@ -47,13 +47,17 @@ pub fn opened(fd: c_int) -> c_int {
     fd
 }
 
+#[inline]
+fn is_ours_to_track(fd: c_int) -> bool {
+    fd >= 0 && !is_untracked() && !vfork::has_closed_any()
+}
+
 pub fn new_connection(fd: c_int, flags: Flags) -> Option<Ref<Connection>> {
-    (fd >= 0 && !is_untracked())
-        .then(|| Errno::preserving(|| Connection::create(opened(fd), flags)))?
+    is_ours_to_track(fd).then(|| Errno::preserving(|| Connection::create(opened(fd), flags)))?
 }
 
 pub fn new_set(fd: c_int) -> c_int {
-    if fd >= 0 && !is_untracked() {
+    if is_ours_to_track(fd) {
         Errno::preserving(|| Set::new(opened(fd)).map(|set| SETS.put(fd, set)));
     }
     fd
@@ -130,7 +134,11 @@ pub fn duplicate(
     let connection = CONNECTIONS.get(fd);
     if !process::is_owner() {
         connection.inspect(|it| critical(|critical| reclaim_from_parent(critical, it, fd)));
-        return call();
+        return call().inspect(|&copy| {
+            if copy != fd {
+                vfork::note_close(copy.cast_unsigned()..=copy.cast_unsigned());
+            }
+        });
     }
     if target.is_some_and(hidden::has) {
         return Err(Errno::EBUSY);
@@ -167,7 +175,10 @@ pub fn close(fd: c_int, call: impl FnOnce() -> Result<c_int>) -> Result<c_int> {
     if thread::is_library() {
         hidden::note_close(fd);
         call()
-    } else if !is_known(fd) && !hidden::has(fd) || !process::is_owner() {
+    } else if !is_known(fd) && !hidden::has(fd) {
+        call()
+    } else if !process::is_owner() {
+        vfork::note_close(fd.cast_unsigned()..=fd.cast_unsigned());
         call()
     } else if hidden::has(fd) {
         Err(Errno::EBADF)
@@ -186,10 +197,14 @@ pub fn discard(fd: c_int) {
 
 /// `call` closes a range, of which we must keep ours.
 pub fn close_range(first: u32, last: u32, call: impl Fn(u32, u32) -> Result<()>) -> Result<()> {
-    if thread::is_library() || first > last || !process::is_owner() {
+    let range = first..=last;
+    if thread::is_library() || range.is_empty() {
         return call(first, last);
     }
-    let range = first..=last;
+    if !process::is_owner() {
+        vfork::note_close(range);
+        return call(first, last);
+    }
     let known = (0..CONNECTIONS.end().max(SETS.end())).filter(|&fd| is_known(fd));
     for fd in known.filter(|fd| range.contains(&fd.cast_unsigned())) {
         release(fd, || call(fd.cast_unsigned(), fd.cast_unsigned()).map(|()| 0))?;
@@ -270,7 +285,7 @@ fn release_slowly(
     if has_unread && wish == Wish::Close {
         connection.tcp().set(SOL_SOCKET, libc::SO_LINGER, tcp::RESET_ON_CLOSE);
     }
-    for watch in connection.watches().filter(|it| it.fd() == fd && it.is_taken()) {
+    for watch in connection.watches().filter(|it| it.fd() == fd && it.has_our_data()) {
         watch.restore();
     }
     if successor.is_none() {

@@ -49,5 +49,7 @@ mod settings;
 mod reason;
 mod table;
 
+mod vfork;
+
 #[allow(unsafe_code)]
 mod sys;

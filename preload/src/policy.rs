@@ -143,10 +143,8 @@ fn judge_use(
     unless(!is_eager && !usage.has_read() && tcp.unread() > 0, Reason::Unread)?;
 
     let is_in_known_set = connection.watches().any(|watch| watch.set().is_waited());
-    let is_in_unknown_set = connection.watches().any(|watch| !watch.set().is_waited());
     let has_unseen_waits = !is_in_known_set && !usage.has_waited();
-    let could_only_spin = has_unseen_waits && flags & libc::O_NONBLOCK != 0;
-    unless(!is_eager && (is_in_unknown_set || could_only_spin), Reason::UnseenWaits)?;
+    unless(!is_eager && has_unseen_waits && flags & libc::O_NONBLOCK != 0, Reason::UnseenWaits)?;
 
     let inode = || os::fd::status(tcp.0).map_or(0, |status| status.st_ino as _);
     Ok(Request {

@@ -32,6 +32,7 @@ fn prepare(list: &[pollfd]) -> bool {
     let mut is_managed = false;
     for entry in list {
         if let Some(connection) = CONNECTIONS.get(entry.fd) {
+            connection.usage().note_wait();
             access::before_wait(&connection);
             is_managed |= connection.is(Flags::MANAGED);
         } else if let Some(set) = SETS.get(entry.fd) {

@@ -56,6 +56,7 @@ reasons! {
     Watches => "it is in an epoll set that the preload cannot follow",
 
     UnseenWaits => "the program may wait for it past libc",
+    OneShot => "its one-shot epoll registration has not been renewed",
     UnseenCalls => "some of its bytes went past the preload",
     Unread => "the program leaves its bytes unread",
     OtherUser => "another process uses it",

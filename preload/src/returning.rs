@@ -40,12 +40,12 @@ pub fn wait_until(
         }
         let (ticket, now) = (connection.changed().listen(), Instant::now());
         drop(locked);
-        let nap = || cancel::never(|| connection.changed().wait(ticket, Some(now + NAP)));
-        let _ = match deadline {
+        match deadline {
             Some(deadline) if now >= deadline => return false,
-            Some(_) => nap(),
-            None => critical.allow(nap),
-        };
+            Some(_) => {}
+            None => critical.allow(|| {}),
+        }
+        let _ = cancel::never(|| connection.changed().wait(ticket, Some(now + NAP)));
     }
 }
 

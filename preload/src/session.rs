@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use abi::{Errno, Result};
 use libc::{POLLHUP, POLLIN, POLLOUT, POLLPRI, POLLRDHUP, SOL_SOCKET};
+use os::pages::Pages;
 use proto::migration::wire::FRAME_SIZE;
 use proto::migration::{Cause, Effects, Facts, Migration, Phase, Route, WINDOW, Wish, Write};
 
@@ -62,6 +63,8 @@ pub struct Session {
     is_read_shut: bool,
     /// The poll events that may have become true.
     news: i16,
+    /// A copy of the receive ring, if the link has gone while that had unread bytes.
+    ring: Option<Pages>,
 }
 
 impl Session {
@@ -82,6 +85,7 @@ impl Session {
             is_alone: false,
             is_read_shut: false,
             news: 0,
+            ring: None,
         }
     }
 
@@ -115,6 +119,14 @@ impl Session {
     /// Whether a peer that has proved nothing has seen our digests, or has tried its own.
     pub fn has_risked_digests(&self) -> bool {
         !self.has_moved && (self.has_offered || self.machine.cause() == Some(Cause::Impostor))
+    }
+
+    /// Whether the link is of no more use. A reader that pauses must not keep its device open.
+    pub fn let_go_of(&mut self, link: &Link) -> bool {
+        if !self.machine.needs_link() && self.machine.readable() > 0 {
+            self.ring = link.receive_ring().duplicate().ok();
+        }
+        !self.machine.needs_link() && (self.machine.readable() == 0 || self.ring.is_some())
     }
 
     pub fn set_alone(&mut self) {
@@ -481,7 +493,7 @@ impl<'a> Driver<'a> {
             }
         }
         self.commit();
-        if count == 0 && source.left() > 0 { Err(Errno::EAGAIN) } else { Ok(count as usize) }
+        if count == 0 && !source.has_ended() { Err(Errno::EAGAIN) } else { Ok(count as usize) }
     }
 
     /// Does not wait. `None` if the bytes are the kernel's.
@@ -498,7 +510,8 @@ impl<'a> Driver<'a> {
 
     #[inline]
     fn drain_ring(&mut self, buffers: &mut Buffers<'_>, flags: c_int) -> Result<usize> {
-        let ring = self.link.as_ref().ok_or(Errno::EAGAIN)?.receive_ring();
+        let of_link = self.link.as_ref().map(|link| &**link.receive_ring());
+        let ring = of_link.or(self.session.ring.as_ref()).ok_or(Errno::EAGAIN)?;
         let (start, readable, mut count) =
             (self.machine().consumed(), self.machine().readable(), 0);
         while count < readable && buffers.left() > 0 {

@@ -2,6 +2,9 @@
 //!
 //! A registration stays in the kernel's set. While its connection is not simply on TCP, we *take it
 //! over*: the kernel's is silenced, and its events come from a queue of ours.
+//!
+//! The kernel does not say whether a one-shot registration is still armed. So ahead of a move we
+//! *observe* it: it gets data of ours, by which we notice its event.
 
 use std::ffi::c_int;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
@@ -19,22 +22,27 @@ use crate::wakers::Wakers;
 pub static SETS: Table<Set> = Table::new();
 
 const ONESHOT: u32 = libc::EPOLLONESHOT as u32;
-/// The upper half of a silenced registration's data. It is no pointer, and no likely number.
-const SILENCED: u64 = 0xd1ce_7a9b << 32;
 
-/// The descriptor of a silenced registration, whose event is not for the program.
-#[inline]
-pub fn silenced_fd(event: &epoll_event) -> Option<c_int> {
-    (event.u64 >> 32 == SILENCED >> 32).then_some(event.u64 as c_int)
+/// The upper half of a registration's data, above its descriptor, in place of the program's data.
+/// It is no pointer, and no likely number.
+#[derive(Clone, Copy, PartialEq)]
+#[repr(u32)]
+pub enum Tag {
+    Silenced = 0xd1ce_7a9b,
+    Observed = 0xd1ce_7a9c,
 }
 
-/// Adds or modifies a registration so that it has no event but for `events`, and that only once.
-fn control_once(set: c_int, operation: c_int, fd: c_int, events: u32) -> abi::Result<()> {
-    wait::control(set, operation, fd, events | ONESHOT, SILENCED | u64::from(fd.cast_unsigned()))
-}
+impl Tag {
+    #[inline]
+    pub fn fd_in(self, event: &epoll_event) -> Option<c_int> {
+        (event.u64 >> 32 == self as u64).then_some(event.u64 as c_int)
+    }
 
-pub fn control_silenced(set: c_int, operation: c_int, fd: c_int) -> abi::Result<()> {
-    control_once(set, operation, fd, 0)
+    /// Adds or modifies a registration so that it has no event but for `events`, and that once.
+    pub fn control(self, set: c_int, operation: c_int, fd: c_int, events: u32) -> abi::Result<()> {
+        let data = (self as u64) << 32 | u64::from(fd.cast_unsigned());
+        wait::control(set, operation, fd, events | ONESHOT, data)
+    }
 }
 
 #[derive(Default)]
@@ -174,6 +182,7 @@ pub struct Watch {
     is_taken: AtomicBool,
     /// False once we have reported a one-shot event.
     is_armed: AtomicBool,
+    is_observed: AtomicBool,
     is_queued: AtomicBool,
     next: Slot<Self>,
 }
@@ -195,6 +204,7 @@ impl Watch {
             data: event.u64.into(),
             is_taken: false.into(),
             is_armed: true.into(),
+            is_observed: false.into(),
             is_queued: false.into(),
             next: Slot::default(),
         })
@@ -224,6 +234,11 @@ impl Watch {
         self.events.store(event.events, SeqCst);
         self.data.store(event.u64, SeqCst);
         self.is_armed.store(true, SeqCst);
+        self.is_observed.store(false, SeqCst);
+    }
+
+    pub fn note_observed(&self) {
+        self.is_observed.store(true, SeqCst);
     }
 
     #[inline]
@@ -231,9 +246,17 @@ impl Watch {
         self.is_taken.load(SeqCst)
     }
 
-    /// The kernel does not say whether such a one is still armed. We know only as it is modified.
-    pub fn is_oneshot(&self) -> bool {
+    pub fn has_our_data(&self) -> bool {
+        self.is_taken() || self.is_observed.load(SeqCst)
+    }
+
+    fn is_oneshot(&self) -> bool {
         self.event().events & ONESHOT != 0
+    }
+
+    /// Whether we know if it is armed.
+    pub fn can_be_taken(&self) -> bool {
+        !self.is_oneshot() || self.is_observed.load(SeqCst) || !self.set.is_waited()
     }
 
     /// The events of `present` that it asks for.
@@ -265,7 +288,7 @@ impl Watch {
     }
 
     fn silence_but(&self, events: u32) {
-        let _ = control_once(self.set.fd(), EPOLL_CTL_MOD, self.fd, events);
+        let _ = Tag::Silenced.control(self.set.fd(), EPOLL_CTL_MOD, self.fd, events);
     }
 
     /// For a registration that the kernel no longer has.
@@ -280,6 +303,7 @@ impl Watch {
     pub fn restore(&self) {
         let event = self.event();
         self.forget();
+        self.is_observed.store(!self.is_armed.load(SeqCst), SeqCst);
         if self.is_armed.load(SeqCst) {
             let _ = wait::control(self.set.fd(), EPOLL_CTL_MOD, self.fd, event.events, event.u64);
         } else {

@@ -4,12 +4,12 @@ use std::ffi::c_int;
 use std::time::{Duration, Instant};
 
 use abi::Result;
-use libc::{EPOLL_CTL_ADD, EPOLL_CTL_DEL, epoll_event, pollfd, sigset_t};
+use libc::{EPOLL_CTL_ADD, EPOLL_CTL_DEL, EPOLL_CTL_MOD, epoll_event, pollfd, sigset_t};
 use os::cancel;
 
 use crate::connection::{CONNECTIONS, Connection, Flags, Locked, epoch};
 use crate::reason::Reason;
-use crate::set::{self, SETS, Set, Watch, silenced_fd};
+use crate::set::{SETS, Set, Tag, Watch};
 use crate::sleep::{self, OWN_ENTRIES};
 use crate::sys::signals::{self, Critical, critical};
 use crate::sys::slab::{Pooled, Ref};
@@ -54,30 +54,30 @@ pub fn control(
             _ => Err(()),
         }
     };
-    let is_recorded = loop {
-        if let Some(_call) = connection.begin_call(Flags::MANAGED) {
-            break original().map(|()| record().is_ok())?;
-        }
-        let result = critical(|critical| {
+    let is_followed = set.is_waited() && operation != EPOLL_CTL_DEL;
+    let is_oneshot = event.events & libc::EPOLLONESHOT as u32 != 0;
+    let needs_lock = if is_oneshot { Flags::MANAGED | Flags::REQUESTED } else { Flags::MANAGED };
+    let is_recorded = match connection.begin_call(needs_lock) {
+        Some(_call) => original().map(|()| record().is_ok())?,
+        None => critical(|critical| {
             let locked = Locked::new(connection, critical);
-            locked.is_managed().then(|| {
-                // For a moment the kernel's own registration would report the marker.
-                let is_taken = set.is_waited() && operation != EPOLL_CTL_DEL;
-                if is_taken { set::control_silenced(set.fd(), operation, fd) } else { original() }?;
-                let watch = record();
-                match &watch {
-                    Ok(Some(watch)) if is_taken => locked.take_over_watch(watch),
-                    Err(()) if is_taken => {
-                        wait::control(set.fd(), libc::EPOLL_CTL_MOD, fd, event.events, event.u64)?
-                    }
-                    _ => {}
-                }
-                Ok::<_, abi::Errno>(watch.is_ok())
-            })
-        });
-        if let Some(result) = result {
-            break result?;
-        }
+            // For a moment the kernel's own registration would report the marker.
+            let (tag, events) = match () {
+                _ if is_followed && locked.is_managed() => (Tag::Silenced, 0),
+                _ if is_followed && is_oneshot => (Tag::Observed, event.events),
+                _ => return original().map(|()| record().is_ok()),
+            };
+            tag.control(set.fd(), operation, fd, events)?;
+            let Ok(Some(watch)) = record() else {
+                let restored = wait::control(set.fd(), EPOLL_CTL_MOD, fd, event.events, event.u64);
+                return restored.map(|()| false);
+            };
+            match tag {
+                Tag::Silenced => locked.take_over_watch(&watch),
+                Tag::Observed => watch.note_observed(),
+            }
+            Ok(true)
+        })?,
     };
     if !is_recorded {
         access::keep_on_tcp(connection, Reason::Watches);
@@ -144,14 +144,35 @@ fn filter(set: &Ref<Set>, events: &mut [epoll_event], count: usize) -> usize {
     let mut kept = 0;
     for at in 0..count {
         let Some(&event) = events.get(at) else { break };
-        if let Some(fd) = silenced_fd(&event) {
+        let event = if let Some(fd) = Tag::Silenced.fd_in(&event) {
             wake_next_sleeper(set, fd);
-        } else if event.events & REFUSED != REFUSED || !dials(set, event) {
-            events.swap(kept, at);
+            None
+        } else if let Some(fd) = Tag::Observed.fd_in(&event) {
+            spend(set, fd).map(|data| epoll_event { u64: data, ..event })
+        } else {
+            Some(event)
+        };
+        let event = event.filter(|it| it.events & REFUSED != REFUSED || !dials(set, *it));
+        if let Some((place, event)) = events.get_mut(kept).zip(event) {
+            *place = event;
             kept += 1;
         }
     }
     kept
+}
+
+/// For an observed registration's event. Returns the program's data, unless we are to report it.
+#[cold]
+fn spend(set: &Ref<Set>, fd: c_int) -> Option<u64> {
+    let connection = CONNECTIONS.get(fd)?;
+    critical(|critical| {
+        let _locked = Locked::new(&connection, critical);
+        let watch = connection.watches().find(|it| it.set().key() == set.key() && it.fd() == fd)?;
+        (!watch.is_taken()).then(|| {
+            watch.note_report();
+            watch.event().u64
+        })
+    })
 }
 
 #[cold]

@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicI32, Ordering};
 use os::thread;
 
 use crate::sys::slab::{Array, Pooled, Ref, Slot};
+use crate::vfork;
 
 pub struct Table<T> {
     slots: Array<Slot<T>>,
@@ -20,7 +21,8 @@ impl<T: Pooled> Table<T> {
     /// Our own threads find nothing: some have other descriptors under the same numbers.
     #[inline]
     fn filled(&self, fd: c_int) -> Option<&Slot<T>> {
-        self.slots.get(fd.try_into().ok()?).filter(|slot| slot.key() != 0 && !thread::is_library())
+        let slot = self.slots.get(fd.try_into().ok()?)?;
+        (slot.key() != 0 && !thread::is_library() && !vfork::has_closed(fd)).then_some(slot)
     }
 
     #[inline]

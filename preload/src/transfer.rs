@@ -17,7 +17,7 @@ use crate::sleep::Sleep;
 use crate::sys::buffers::{Buffers, Bytes, Source};
 use crate::sys::signals::{self, Critical, critical};
 use crate::sys::slab::Ref;
-use crate::sys::wait;
+use crate::sys::{fd, wait};
 use crate::usage::Direction;
 use crate::{access, policy};
 
@@ -188,9 +188,18 @@ impl Transfer<'_> {
         })
     }
 
+    /// Fails if the socket was made non-blocking past libc, or by another process.
+    fn check_mode(&self) -> Result<()> {
+        self.connection.set_nonblocking(fd::is_nonblocking(self.connection.tcp().0));
+        if self.may_wait() { Ok(()) } else { Err(Errno::EAGAIN) }
+    }
+
     /// Waits in the kernel, for no longer than the socket's time-out.
     fn poll(&mut self, events: i16) -> Result<i16> {
         let tcp = self.connection.tcp();
+        if self.deadline.is_none() {
+            self.check_mode()?;
+        }
         let name =
             if self.direction == Direction::In { libc::SO_RCVTIMEO } else { libc::SO_SNDTIMEO };
         let deadline =
@@ -241,12 +250,12 @@ impl Transfer<'_> {
     /// A peek sleeps exactly as the receive would have, and takes nothing.
     fn await_input(&mut self) -> Result<Next> {
         let tcp = self.connection.tcp();
-        self.connection.usage().note_wait();
         if self.count == 0 {
-            tcp.peek(&mut [0], 0)?;
+            tcp.peek(&mut [0], 0).inspect_err(|_| _ = self.check_mode())?;
         } else if self.poll(libc::POLLIN | libc::POLLPRI)? != libc::POLLIN && tcp.unread() == 0 {
             return Ok(Next::Return);
         }
+        self.connection.usage().note_wait();
         Ok(Next::Retry)
     }
 
@@ -297,8 +306,9 @@ impl Transfer<'_> {
         let mut driver = locked.driver().ok_or(Errno::EAGAIN)?;
         driver.refresh();
         if let Some(result) = driver.send(source) {
-            self.count += result?;
-            return Ok(source.left() == 0);
+            let count = result?;
+            self.count += count;
+            return Ok(count == 0 || source.left() == 0);
         }
         loop {
             let is_first = self.count == 0;

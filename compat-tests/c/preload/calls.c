@@ -66,6 +66,7 @@ CASE(accept4_and_fstat)
 	CHECK_ERRNO(receive_byte(server), EAGAIN);
 	CHECK(!fstat(server, &one) && !fstat(dup(server), &copy) && !fstat(client, &other));
 	CHECK(S_ISSOCK(one.st_mode) && one.st_ino == copy.st_ino && one.st_ino != other.st_ino);
+	CHECK(stays_unreadable(server));
 	move_pair(client, server);
 	CHECK_ERRNO(receive_byte(server), EAGAIN);
 }
@@ -284,6 +285,7 @@ CASE(a_socket_may_join_a_set_before_it_listens_or_connects)
 
 	int server = take(listener);
 
+	CHECK(stays_unreadable(client));
 	move_pair(server, client);
 	send_text(server, "x");
 	CHECK_EQ(next_ready(reading), client);

@@ -13,9 +13,14 @@ static union address echo_address(void)
 	return address;
 }
 
+/* The client is killed in the end, which is a reset. */
 static long echo_and_close(int fd)
 {
-	echo(fd);
+	char bytes[1 << 16];
+	ssize_t got;
+
+	while ((got = read(fd, bytes, sizeof(bytes))) > 0 && send(fd, bytes, got, MSG_NOSIGNAL) == got)
+		;
 	return close(fd);
 }
 

@@ -117,6 +117,12 @@ CASE(a_connection_moves_in_a_handler_that_interrupts_malloc)
 	task_start(poll_for_input, dial_echo()->fd);
 	ask(handlers_end, 1);
 	start_alarms(ask_in_handler);
+	while (handled < SIGNALS)
+		allocate_a_while();
+	stop_alarms();
+	/* No thread can be started in a handler, so another connection does that. */
+	moved_end(dial_echo());
+	start_alarms(ask_in_handler);
 	for (long give_up = now_ms() + PATIENCE_MS;; CHECK(now_ms() < give_up)) {
 		size_t before = tcp_bytes_written(handlers_end->fd);
 

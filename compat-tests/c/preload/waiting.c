@@ -189,6 +189,10 @@ CASE(a_spent_one_shot_stays_silent)
 	int fd = ends.client->fd, set = set_of(fd, EPOLLIN | EPOLLONESHOT);
 	struct epoll_event again = { EPOLLIN | EPOLLONESHOT, { .fd = fd } };
 
+	/* It is spent when the connection is busy and has yet to move. */
+	OK(events_within(set, 0));
+	round_trips(ends, 60);
+	OK(epoll_ctl(set, EPOLL_CTL_MOD, fd, &again));
 	run(ends.server, put, 1);
 	CHECK_EQ(events_within(set, PATIENCE_MS), 1);
 	get(ends.client, 1);

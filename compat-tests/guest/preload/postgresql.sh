@@ -28,11 +28,12 @@ load() {
     await is_ready
     "$FILES/bin/pgbench" --initialize --init-steps dtGp
     "$FILES/bin/pgbench" --no-vacuum --client 2 --jobs 2 --time 3600 >report &
+    local pgbench=$!
     await names_backends
     cat backends
     await is_stopped
     # This is how it learns that its time is up.
-    kill -ALRM $! && wait $!
+    kill -ALRM $pgbench && wait $pgbench
     cat report
     grep -qx "number of transactions actually processed: $(sql 'SELECT count(*) FROM pgbench_history')" report
 }

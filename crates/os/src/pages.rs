@@ -108,6 +108,14 @@ impl Pages {
         Self::mapped(start, length, true).map(Self::keep_from_children)
     }
 
+    /// New pages with the same bytes.
+    pub fn duplicate(&self) -> Result<Self> {
+        let copy = Self::map(self.length)?;
+        // SAFETY: both ranges are whole mappings.
+        unsafe { ptr::copy(self.start.cast::<u8>(), copy.start.cast(), self.length) };
+        Ok(copy)
+    }
+
     /// Takes the first `length` bytes away, which must be whole pages.
     pub fn split_front(&mut self, length: usize) -> Option<Self> {
         (length <= self.length && length.is_multiple_of(page_size())).then(|| {

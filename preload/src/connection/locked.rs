@@ -328,6 +328,9 @@ impl Locked<'_> {
         {
             return Err(Reason::NotYet);
         }
+        if !self.connection.watches().all(|watch| watch.can_be_taken()) {
+            return Err(Reason::OneShot);
+        }
         if self.is_exposed() && request.exposed_inode.is_none() || !claims::take(tcp) {
             return Err(Reason::OtherUser);
         }
@@ -374,23 +377,19 @@ impl Locked<'_> {
 
     /// The link, once it is of no more use.
     pub fn take_spent_link(&mut self) -> Option<Box<Link>> {
-        let is_needed = self.machine().is_some_and(Migration::needs_link);
-        self.state.link.take_if(|_| !is_needed)
+        let State { link, session, .. } = &mut *self.state;
+        link.take_if(|link| session.as_mut().is_none_or(|session| session.let_go_of(link)))
     }
 
-    /// Takes over the epoll registrations, as far as it can yet.
+    /// Takes over the epoll registrations, once no call is under way.
     fn take_over(&mut self) {
         if self.connection.has_calls() {
             return;
         }
-        let mut is_alone = true;
         for watch in self.connection.watches().filter(|it| !it.is_taken() && it.set().is_waited()) {
-            is_alone &= !watch.is_oneshot();
-            if !watch.is_oneshot() {
-                self.take_over_watch(&watch);
-            }
+            self.take_over_watch(&watch);
         }
-        if let Some(session) = self.session().filter(|_| is_alone) {
+        if let Some(session) = self.session() {
             session.set_alone();
         }
     }

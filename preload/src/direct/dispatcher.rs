@@ -7,7 +7,7 @@ use std::ffi::CStr;
 use std::num::NonZeroU32;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use abi::Result;
 use os::fork::PerProcess;
@@ -16,6 +16,7 @@ use os::log::{self, Level};
 use os::poll::EventFd;
 use os::sync::{Mutex, Notifier};
 use os::{fd, heap, thread};
+use rdmacm::internal::cm::device;
 
 use super::names::{Reason, reason};
 
@@ -23,6 +24,8 @@ const MAX_SERVICES: usize = 256;
 const MAX_RELAYS: usize = 4096;
 /// A leg, a label, a completion channel, a waker, and a socket that stores options.
 const DESCRIPTORS_PER_RELAY: usize = 5;
+/// How often open devices are closed if unused. The kernel cannot remove Soft-RoCE before that.
+const SWEEP_INTERVAL: Duration = Duration::from_secs(2);
 /// Set in a service's number once it has been told to stop.
 const STOPPED: u32 = 1 << 31;
 
@@ -112,23 +115,36 @@ impl State {
                 return self.end();
             }
         }
-        self.wait_until(None, || {
-            let jobs = std::mem::take(&mut self.queue.lock().jobs);
-            for (name, job) in jobs {
-                let _ = thread::spawn(name, job);
-            }
-            let is_ending = self.is_ending();
-            for slot in self.services.iter().filter(|slot| is_ending || slot.is_stopped()) {
-                slot.alarm.lock().iter().for_each(EventFd::set);
-            }
-            if is_ending {
-                self.exit_alarm.lock().iter().for_each(EventFd::set);
-            }
-            is_ending && !self.has_relays() && self.services.iter().all(Slot::is_free)
-        });
+        let mut next_sweep = None;
+        while let ticket = self.changed.listen()
+            && self.dispatch()
+        {
+            let due = next_sweep.unwrap_or_else(|| Instant::now() + SWEEP_INTERVAL);
+            next_sweep = match Instant::now() < due {
+                true => Some(due),
+                false => device::close_unused().then(|| Instant::now() + SWEEP_INTERVAL),
+            };
+            let _ = os::cancel::never(|| self.changed.wait(ticket, next_sweep));
+        }
         self.note_progress();
         rdmacm::internal::socket::end_streams();
         self.end();
+    }
+
+    /// Starts the new threads, and wakes those that must stop. False once all have, for good.
+    fn dispatch(&self) -> bool {
+        let jobs = std::mem::take(&mut self.queue.lock().jobs);
+        for (name, job) in jobs {
+            let _ = thread::spawn(name, job);
+        }
+        let is_ending = self.is_ending();
+        for slot in self.services.iter().filter(|slot| is_ending || slot.is_stopped()) {
+            slot.alarm.lock().iter().for_each(EventFd::set);
+        }
+        if is_ending {
+            self.exit_alarm.lock().iter().for_each(EventFd::set);
+        }
+        !is_ending || self.has_relays() || !self.services.iter().all(Slot::is_free)
     }
 
     fn end(&self) {
@@ -212,6 +228,8 @@ impl RelayPermit {
     pub fn take(state: &'static State) -> std::result::Result<Self, Reason> {
         let limit = MAX_RELAYS.min(fd::limit().saturating_sub(16) / DESCRIPTORS_PER_RELAY);
         let (others, permit) = (state.relays.fetch_add(1, SeqCst), Self(state));
+        // Its device is open.
+        state.changed.notify();
         (others < limit).then_some(permit).ok_or("the process has as many relays as it may")
     }
 

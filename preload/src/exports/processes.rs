@@ -6,9 +6,9 @@ use abi::Errno;
 use libc::{pid_t, rlimit64};
 
 use crate::sys::lock::InChild;
-use crate::sys::process;
 use crate::sys::real::{self, Symbol};
 use crate::sys::signals::critical;
+use crate::sys::{process, tls};
 use crate::{access, descriptors, lifecycle};
 
 #[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
@@ -168,6 +168,7 @@ unsafe extern "C" fn in_child() {
 /// Constructors that run before this one look up what they call.
 extern "C" fn start() {
     Errno::preserving(|| {
+        tls::require_static();
         real::look_up_all();
         look_up_hooked();
         super::exit::register();

@@ -43,6 +43,11 @@ pub trait Source: Bytes {
 
     /// The program's own call has done so many.
     fn advance(&mut self, count: usize);
+
+    /// Whether nothing more can be sent, even with room for it.
+    fn has_ended(&self) -> bool {
+        self.left() == 0
+    }
 }
 
 /// The program's buffers.
@@ -311,6 +316,13 @@ impl Source for FilePart {
         // SAFETY: the range lies within the pages, which are never borrowed as a slice.
         let count = checked(unsafe { libc::pread64(self.file, start, limit, self.position) })?;
         Ok(self.did(count.cast_unsigned()))
+    }
+
+    fn has_ended(&self) -> bool {
+        // SAFETY: the size is the buffer's.
+        let read =
+            || unsafe { libc::pread64(self.file, [0_u8].as_mut_ptr().cast(), 1, self.position) };
+        self.left == 0 || read() == 0
     }
 
     fn advance(&mut self, count: usize) {

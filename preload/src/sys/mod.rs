@@ -9,5 +9,6 @@ pub mod real;
 pub mod signals;
 pub mod slab;
 pub mod tcp;
+pub mod tls;
 pub mod verbs;
 pub mod wait;

@@ -46,12 +46,15 @@ impl Critical {
         &self.mask
     }
 
-    /// Lets the program's signals in during `sleep`. Hold no lock.
+    /// Lets the program's signals in during `sleep`. Hold no lock. A handler may jump out, so the
+    /// cancel state is the program's too.
     pub fn allow<R>(&self, sleep: impl FnOnce() -> R) -> R {
-        swap_mask(&self.mask, ptr::null_mut());
-        let result = sleep();
-        swap_mask(&all(), ptr::null_mut());
-        result
+        cancel::point(|| {
+            swap_mask(&self.mask, ptr::null_mut());
+            let result = sleep();
+            swap_mask(&all(), ptr::null_mut());
+            result
+        })
     }
 
     /// If a handler is waiting to run, says whether it would restart a call.

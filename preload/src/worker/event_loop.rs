@@ -55,6 +55,7 @@ struct Worker<'a> {
     jobs: Table<(Job, Instant)>,
     next_due: Instant,
     last_busy: Instant,
+    last_meeting: Instant,
     unknown_sets: Option<(bool, Instant)>,
     has_lost_device: bool,
 }
@@ -69,6 +70,7 @@ impl<'a> Worker<'a> {
             jobs: Table::default(),
             next_due: now,
             last_busy: now,
+            last_meeting: now,
             unknown_sets: None,
             has_lost_device: false,
         }
@@ -182,6 +184,9 @@ impl<'a> Worker<'a> {
         match job.poll(venue, &mut has_unknown_set) {
             Some(time) => {
                 *due = time;
+                if job.has_meeting() {
+                    self.last_meeting = Instant::now();
+                }
                 self.next_due = self.next_due.min(time);
             }
             None => drop(self.jobs.remove(key)),
@@ -202,8 +207,8 @@ impl<'a> Worker<'a> {
         // Jobs that are nearly due share this pass.
         self.poll_jobs(|time| time <= now + TICK / 25);
         completions::count_links(self.jobs.values().filter(|(job, _)| job.has_link()).count());
-        // The kernel cannot remove a device until we have closed it.
-        if self.has_lost_device {
+        // The kernel cannot remove Soft-RoCE until we have closed it.
+        if self.has_lost_device || now > self.last_meeting + LINGER {
             completions::close_unused(self.critical);
             device::close_unused();
         }

@@ -17,7 +17,7 @@ use crate::sys::wait;
 use crate::{claims, holders, settings};
 
 pub const TICK: Duration = Duration::from_millis(50);
-/// For a connection that only waits for its peer.
+/// For a connection that only waits for its peer, or for the program.
 const SLOW_TICK: Duration = Duration::from_millis(250);
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 const MIN_RETRY: Duration = Duration::from_millis(4);
@@ -64,6 +64,10 @@ impl Job {
         self.has_link
     }
 
+    pub fn has_meeting(&self) -> bool {
+        self.meeting.is_some()
+    }
+
     /// Does what is due. Returns when to come again, or `None` if the job is done.
     pub fn poll(
         &mut self,
@@ -86,10 +90,8 @@ impl Job {
             }
             (self.spent, self.meeting) = (None, None);
         }
-        if let Some(phase) = phase {
-            let is_waiting =
-                !self.has_link && matches!(phase, Phase::Left | Phase::Guarded | Phase::Owing);
-            return Some(now + if is_waiting { SLOW_TICK } else { TICK });
+        if phase.is_some() {
+            return Some(now + if self.has_link { TICK } else { SLOW_TICK });
         }
         let request = request.filter(|_| !is_idle)?;
         if self.request.replace(request) != Some(request) {
@@ -177,9 +179,11 @@ impl Job {
         let mut locked = Locked::new(&self.connection, venue.critical);
         match reason {
             _ if locked.request() != self.request => {}
-            Reason::Refused | Reason::Silent | Reason::PortTaken | Reason::NotYet => {
-                locked.log(Err(reason))
-            }
+            Reason::Refused
+            | Reason::Silent
+            | Reason::PortTaken
+            | Reason::NotYet
+            | Reason::OneShot => locked.log(Err(reason)),
             Reason::Iwarp => locked.refuse(reason, None),
             _ => locked.back_off(reason, FIRST_RETRY_MS),
         }

@@ -90,8 +90,12 @@ int queue_pairs_of(pid_t pid)
 	int count = 0;
 
 	CHECK(list);
-	while (fgets(line, sizeof(line), list))
-		count += !!strstr(line, formatted(" pid %d ", pid));
+	/* The kernel names the thread that made it. */
+	while (fgets(line, sizeof(line), list)) {
+		const char *owner = strstr(line, " pid ");
+
+		count += owner && !access(formatted("/proc/%d/task/%d", pid, atoi(owner + 5)), F_OK);
+	}
 	OK(pclose(list));
 	return count;
 }

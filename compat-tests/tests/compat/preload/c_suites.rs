@@ -50,7 +50,8 @@ const EAGER_IN_VAIN: Row = Row { env: &[("RS_RDMA", "eager")], ..ROW };
 const ROWS: &[Row] = &[
     Row { name: "preload::calls::", machines: BOTH, compared_on: &[Kind::Host], ..ROW },
     Row { name: "preload::devices::", wrecks_network: true, ..ROW },
-    // These are run by `programs`.
+    Row { name: "preload::direct::a_listener_does_not_hold_up", wrecks_network: true, ..ROW },
+    // These are run by `transfers`.
     Row { name: "preload::ends::", machines: &[], ..ROW },
     Row { name: "preload::exit::", machines: BOTH, compared_on: &[Kind::Host], ..ROW },
     Row { name: "preload::harmless::", machines: BOTH, compared_on: BOTH, ..ROW },

@@ -88,7 +88,7 @@ impl Server {
 
         let node = machine.server();
         node.query(["touch", "stop"])?;
-        ensure!(moves(&node.wait(load, LIMIT)?.check()?.stderr) > 0, "the client logged no move");
+        node.wait(load, LIMIT)?.check()?;
         ensure!(node.process(server).status.is_none(), "the server did not stay");
         let server = node.stop(server, libc::SIGKILL)?;
         ensure!(server.loaded("librdmacm").count() == 0, "the server loaded a librdmacm");

@@ -290,9 +290,9 @@ impl Migration {
         self.send_route() == Route::Ring
     }
 
-    /// Whether the link, or the ring that it has filled, is still of use.
+    /// Whether the link is still of use. What it has put in the ring may be, even if it is not.
     pub fn needs_link(&self) -> bool {
-        self.keeps_bytes() || self.phase == Phase::Linked || self.readable() > 0
+        self.keeps_bytes() || self.phase == Phase::Linked
     }
 
     #[inline]

@@ -132,7 +132,8 @@ impl Checker {
             add(Action::LoseLink);
         }
         // With nothing in the ring, this is just a link whose messages are never taken.
-        if !machine.needs_link() && end.receive_ring.len() as u64 > machine.consumed() {
+        let needs_ring = machine.needs_link() || machine.readable() > 0;
+        if !needs_ring && end.receive_ring.len() as u64 > machine.consumed() {
             add(Action::DropLink);
         }
         if let Link::Forged(_) = self.scenario.link {

@@ -31,11 +31,12 @@ pub fn use_separate_registry() {
 }
 
 /// Closes those of this thread's devices that no id has, as soon as their queues are gone.
-pub fn close_unused() {
-    if let Some(mut registry) = REGISTRY.get().existing().map(Mutex::lock) {
-        registry.opened.0.retain(|(device, _)| !device.is_only_owner());
-        registry.list = None;
-    }
+/// Returns whether any is left.
+pub fn close_unused() -> bool {
+    let Some(mut registry) = REGISTRY.get().existing().map(Mutex::lock) else { return false };
+    registry.opened.0.retain(|(device, _)| !device.is_only_owner());
+    registry.list = None;
+    !registry.opened.0.is_empty()
 }
 
 /// The kernel refuses writes to a context from a thread with other credentials than its opener's.
