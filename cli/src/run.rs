@@ -23,7 +23,7 @@ Examples:
 The exit status is the program's; or 125 if a library is missing, 126 if the program cannot be
 run, and 127 if it is not found.")]
 pub struct Arguments {
-    /// Carry its sockets over RDMA too, with librspreload.so
+    /// Move its busy TCP connections to RDMA too, with librspreload.so
     #[arg(long)]
     sockets: bool,
     /// Set RDMACM_LOG: warn explains failures, info adds connections, debug traces every call
