@@ -184,6 +184,8 @@ pub struct Watch {
     is_armed: AtomicBool,
     is_observed: AtomicBool,
     is_queued: AtomicBool,
+    /// False if it was looked at after it was last queued.
+    is_due: AtomicBool,
     next: Slot<Self>,
 }
 
@@ -206,6 +208,7 @@ impl Watch {
             is_armed: true.into(),
             is_observed: false.into(),
             is_queued: false.into(),
+            is_due: false.into(),
             next: Slot::default(),
         })
     }
@@ -266,6 +269,12 @@ impl Watch {
         if self.is_taken() && self.is_armed.load(SeqCst) { present & asked } else { 0 }
     }
 
+    /// One look covers all the news until then, which must not make another edge.
+    #[inline]
+    pub fn take_due(&self) -> bool {
+        self.is_due.swap(false, Relaxed)
+    }
+
     /// Returns whether it is reported again while its condition holds.
     #[inline]
     pub fn note_report(&self) -> bool {
@@ -319,6 +328,7 @@ impl Watch {
 
     #[inline]
     pub fn enqueue(this: &Ref<Self>, critical: &Critical) {
+        this.is_due.store(true, Relaxed);
         let mut queue = this.set.queue.lock(critical);
         if this.set.fd() < 0 || this.is_queued.swap(true, SeqCst) {
             return;

@@ -250,8 +250,10 @@ fn collect(critical: &Critical, set: &Set, events: &mut [epoll_event]) -> usize 
         let Some(watch) = set.pop(critical) else { break };
         let Some(connection) = Connection::slab().get(watch.connection()) else { continue };
         let mut locked = Locked::new(&connection, critical);
+        if !watch.take_due() {
+            continue;
+        }
         let present = watch.is_taken().then(|| locked.events()).flatten().unwrap_or(0);
-        // News that this look has brought is reported now, and must not make another edge.
         locked.publish_except(Some(&watch));
         let ready = watch.wanted(present.cast_unsigned().into());
         if ready != 0 {

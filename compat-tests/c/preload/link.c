@@ -45,8 +45,9 @@ static void drop(int directions)
 	const char *filter = "protocol ip u32 match ip protocol 17 0xff match ip dport 4791 0xffff";
 
 	machine_run("tc qdisc add dev $COMPAT_NETDEV clsact");
+	/* "drop" would fail the send, after which Soft-RoCE sends no management datagram again. */
 	if (directions & OUTGOING)
-		machine_run(formatted("tc filter add dev $COMPAT_NETDEV egress %s action drop", filter));
+		machine_run(formatted("tc filter add dev $COMPAT_NETDEV egress %s action trap", filter));
 	if (directions & INCOMING)
 		machine_run(formatted("tc filter add dev $COMPAT_NETDEV ingress %s action drop", filter));
 }

@@ -13,7 +13,8 @@ CASE(traffic_takes_the_expected_transport)
 		CHECK(talks(pair.client, pair.server));
 		WAIT_UNTIL(rdma_packets() >= before + 2);
 	}
-	/* Last, because a command brings a preload's connections back to TCP. */
+	/* A command that inherited them would bring a preload's connections back to TCP. */
+	CHECK(!net.fcntl(pair.client, F_SETFD, FD_CLOEXEC) && !net.fcntl(pair.server, F_SETFD, FD_CLOEXEC));
 	snprintf(command, sizeof(command), "ls -l /proc/%d/fd | grep -q uverbs", getpid());
 	CHECK_EQ(!system(command), on_rdma);
 }

@@ -1,5 +1,3 @@
-#include <stdatomic.h>
-
 #include "sockets.h"
 
 /* A program that uses only the kernel's sockets need not be linked to librdmacm. */
@@ -12,15 +10,13 @@ bool on_rdma;
 #define KERNEL_CALL(name) .name = name,
 #define RDMA_CALL(name) .name = r##name,
 
-/* Tells the harness that this case gave a preload something to carry. */
-static ssize_t send_and_report(int fd, const void *data, size_t length, int flags)
+void await_eager_move(int fd)
 {
-	static atomic_flag is_reported;
-	ssize_t sent = send(fd, data, length, flags);
-
-	if (sent > 0 && !atomic_flag_test_and_set(&is_reported))
-		puts("data was sent");
-	return sent;
+	if (getenv("COMPAT_AWAIT_MOVES")) {
+		/* Any data call waits for the move. */
+		CHECK(recv(fd, &(char){ 0 }, 1, MSG_PEEK | MSG_DONTWAIT) >= 0 || errno == EAGAIN);
+		puts("a move was awaited");
+	}
 }
 
 static void __attribute__((constructor)) choose_calls(void)
@@ -30,8 +26,6 @@ static void __attribute__((constructor)) choose_calls(void)
 	if (choice && !strcmp(choice, "kernel")) {
 		net = (struct socket_calls){ SOCKET_CALLS(KERNEL_CALL).epoll_create1 = epoll_create1 };
 		on_rdma = getenv("COMPAT_OVER_RDMA");
-		if (getenv("COMPAT_REPORT_DATA"))
-			net.send = send_and_report;
 	} else {
 		CHECK(!choice || !strcmp(choice, "rsocket"));
 		net = (struct socket_calls){ SOCKET_CALLS(RDMA_CALL).epoll_create1 = repoll_create };

@@ -147,7 +147,12 @@ int take(int listener)
 struct pair pair_of(int listener, int client)
 {
 	OK(connect_to(client, local_name(listener)));
-	return (struct pair){ listener, client, take(listener) };
+
+	struct pair pair = { listener, client, take(listener) };
+
+	await_eager_move(pair.client);
+	await_eager_move(pair.server);
+	return pair;
 }
 
 struct pair open_pair(void)

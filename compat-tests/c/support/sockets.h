@@ -95,6 +95,8 @@ int dial(union address address);
 int start_dialling(union address address);
 /* Waits for a connection and accepts it. */
 int take(int listener);
+/* With COMPAT_AWAIT_MOVES, lets a preload move a new connection before the case goes on. */
+void await_eager_move(int fd);
 struct pair pair_of(int listener, int client);
 struct pair open_pair(void);
 /* An address that is held, and on which nobody listens. */

@@ -186,6 +186,7 @@ struct peer peer_fork(void (*body)(int fd))
 
 	int fd = dial(target);
 
+	await_eager_move(fd);
 	CHECK_EQ(write(reports[1], "", 1), 1);
 	if (body)
 		body(fd);
@@ -203,6 +204,7 @@ int peer_accept(struct peer peer)
 
 	int fd = take(listener);
 
+	await_eager_move(fd);
 	CHECK_EQ(read(peer.reports, &connected, 1), 1);
 	return fd;
 }

@@ -27,8 +27,8 @@ const OFF: u8 = 0;
 const LINE_LIMIT: usize = 1024;
 
 thread_local! {
-    /// Whether this thread's warnings are written as information.
-    static IS_MILD: Cell<bool> = const { Cell::new(false) };
+    /// The level at which this thread's warnings are written just now.
+    static WARNING_LEVEL: Cell<Level> = const { Cell::new(Level::Warn) };
     static EXPECTS_FAILURES: Cell<bool> = const { Cell::new(false) };
 }
 
@@ -95,8 +95,8 @@ pub fn emit(level: Level, message: fmt::Arguments<'_>) {
     });
 }
 
-/// This thread tries what the program did not ask for, so its failures are only information. So are
-/// an isolated thread's.
+/// This thread tries what the program did not ask for, again and again, so its failures are for
+/// debugging. An isolated thread's are information.
 pub fn expect_failures() {
     EXPECTS_FAILURES.set(true);
 }
@@ -104,18 +104,22 @@ pub fn expect_failures() {
 /// Runs `explain` only if its warnings are written, leaving errno as it was.
 #[inline]
 pub fn investigate(explain: impl FnOnce()) {
-    let is_mild = || EXPECTS_FAILURES.get() || thread::is_isolated();
-    if enabled(Level::Warn) && (enabled(Level::Info) || !is_mild()) {
-        let before = IS_MILD.replace(is_mild());
+    let level = || match (EXPECTS_FAILURES.get(), thread::is_isolated()) {
+        (true, _) => Level::Debug,
+        (_, true) => Level::Info,
+        _ => Level::Warn,
+    };
+    if enabled(Level::Warn) && enabled(level()) {
+        let before = WARNING_LEVEL.replace(level());
         Errno::preserving(explain);
-        IS_MILD.set(before);
+        WARNING_LEVEL.set(before);
     }
 }
 
 fn write_line(fd: RawFd, level: Level, message: fmt::Arguments<'_>) {
-    let name = match level {
-        Level::Warn if !IS_MILD.get() => "warn",
-        Level::Warn | Level::Info => "info",
+    let name = match if matches!(level, Level::Warn) { WARNING_LEVEL.get() } else { level } {
+        Level::Warn => "warn",
+        Level::Info => "info",
         Level::Debug => "debug",
     };
     let now = std::time::UNIX_EPOCH.elapsed().unwrap_or_default();

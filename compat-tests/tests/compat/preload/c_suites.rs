@@ -37,12 +37,12 @@ const ROW: Row = Row {
     librdmacm: None,
 };
 
-/// A case that sends data must use RDMA, for which its first call waits.
+/// Each pair is on RDMA before the case uses it.
 const EAGER: &[(&str, &str)] = &[
     ("RS_RDMA", "eager"),
     ("RS_CONNECT_TIMEOUT_MS", "10000"),
     ("RDMACM_LOG", "info"),
-    ("COMPAT_REPORT_DATA", "1"),
+    ("COMPAT_AWAIT_MOVES", "1"),
 ];
 /// For a case whose data cannot go by RDMA, so that its first call waits in vain.
 const EAGER_IN_VAIN: Row = Row { env: &[("RS_RDMA", "eager")], ..ROW };
@@ -61,6 +61,9 @@ const ROWS: &[Row] = &[
     Row { name: "preload::moving::only_the_device", wrecks_network: true, ..ROW },
     Row { name: "preload::plain_peers::eager_", ..EAGER_IN_VAIN },
     Row { name: "sockets::connections::data_and_its_end_wait_for_accept", ..EAGER_IN_VAIN },
+    Row { name: "sockets::connections::a_receive_waits_for_a_connect", ..EAGER_IN_VAIN },
+    Row { name: "sockets::connections::abandoned_connects", ..EAGER_IN_VAIN },
+    Row { name: "sockets::connections::fcntl_makes_connect", ..EAGER_IN_VAIN },
     Row { name: "sockets::", env: EAGER, ..ROW },
     ROW,
 ];
@@ -146,8 +149,8 @@ fn run(machine: &mut Machine, row: &Row, command: Command) -> Result<()> {
     let plain = prepared(machine, row, command)?;
     let command = preloaded(machine, plain.clone())?;
     let with = check(machine.server().run(command, limit())?)?.clone();
-    if with.stdout.contains("data was sent") {
-        ensure!(log::moves(&with.stderr) > 0, "the case sent data, and never used RDMA");
+    if with.stdout.contains("a move was awaited") {
+        ensure!(log::moves(&with.stderr) > 0, "the case never used RDMA");
     }
     if row.compared_on.contains(&machine.kind) {
         let without = check(machine.server().run(plain, limit())?);
