@@ -45,6 +45,8 @@ struct Transfer<'a> {
     flags: c_int,
     count: usize,
     deadline: Option<Option<Instant>>,
+    /// [`Connection::closes`] at the start.
+    closes: u32,
 }
 
 /// Keeps the socket open for a call, and holds what [`CURRENT`] was before it.
@@ -120,7 +122,9 @@ impl Transfer<'_> {
         connection.add_user();
         let (outer, errno) = (CURRENT.replace(connection.key()), Errno::last());
         cancel::owning(User(connection, outer), |User(connection, _)| {
-            let transfer = &mut Transfer { connection, direction, flags, count: 0, deadline: None };
+            let closes = connection.closes();
+            let transfer =
+                &mut Transfer { connection, direction, flags, count: 0, deadline: None, closes };
             let result = loop {
                 if transfer.connection.is(Flags::NOT_PLAIN - Flags::MANAGED)
                     && let Err(error) = access::before_transfer(connection, direction, flags)
@@ -140,6 +144,14 @@ impl Transfer<'_> {
     #[inline]
     fn may_wait(&self) -> bool {
         self.flags & MSG_DONTWAIT == 0 && !self.connection.is(Flags::NONBLOCKING)
+    }
+
+    /// Whether the program's own call can do it all. Its descriptor may have been closed meanwhile.
+    #[inline]
+    fn is_left_to_kernel(&self, is_small: bool) -> bool {
+        self.count == 0
+            && (is_small || !self.may_wait() || self.connection.pin().is_some())
+            && self.connection.closes() == self.closes
     }
 
     #[inline]
@@ -167,7 +179,7 @@ impl Transfer<'_> {
         let Some(call) = connection.begin_call(Flags::MANAGED | Flags::UNCLAIMED) else {
             return Ok(Next::Retry);
         };
-        let is_whole = source.left() <= PIECE || !self.may_wait() || connection.pin().is_some();
+        let is_whole = self.is_left_to_kernel(source.left() <= PIECE);
         cancel::owning(call, |_| {
             let (count, goes_on) = match self.count {
                 0 if is_whole => (original().inspect(|&count| source.advance(count))?, false),
@@ -222,8 +234,8 @@ impl Transfer<'_> {
             return Ok(Next::Retry);
         };
         let tcp = connection.tcp();
-        let is_whole = self.count == 0
-            && (!self.may_wait() || connection.pin().is_some() || buffers.left() == 0);
+        let is_whole = self.is_left_to_kernel(buffers.left() == 0);
+        let waits = !is_whole && self.may_wait();
         let result = cancel::owning(call, |_| {
             let count = match is_whole {
                 true => original().inspect(|&count| Source::advance(buffers, count))?,
@@ -235,8 +247,8 @@ impl Transfer<'_> {
         match result {
             // The program has closed the socket past libc, and the number is another file's.
             Err(Errno::ENOTSOCK) if !is_whole => self.count = original()?,
-            Err(Errno::EAGAIN) if !is_whole => return self.await_input(),
-            Ok(1..) if !is_whole && self.wants_more(buffers) => return self.await_input(),
+            Err(Errno::EAGAIN) if waits => return self.await_input(),
+            Ok(1..) if waits && self.wants_more(buffers) => return self.await_input(),
             result => drop(result?),
         }
         Ok(Next::Return)

@@ -326,3 +326,17 @@ CASE(a_blocked_receive_outlives_close_and_ends_with_shutdown)
 	OK(shutdown(fd, SHUT_RD));
 	OK(task_finish(reader));
 }
+
+CASE(a_blocked_receive_outlives_the_last_close_and_leaves_the_number_alone)
+{
+	for (int has_moved = 0; has_moved < 2; has_moved++) {
+		struct connection ends = has_moved ? moved(open_connection()) : open_connection();
+		struct task *reader = task_block(receive_byte, ends.client->fd);
+
+		OK(close(ends.client->fd));
+		CHECK_EQ(open("/dev/null", O_RDONLY), ends.client->fd);
+		run(ends.server, put, 1);
+		CHECK_EQ(task_finish(reader), 1);
+		run(ends.server, get_until_end, 0);
+	}
+}

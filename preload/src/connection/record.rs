@@ -129,6 +129,7 @@ pub struct Connection {
     /// The descriptor that we use, or -1.
     fd: AtomicI32,
     descriptors: AtomicU32,
+    closes: AtomicU32,
     word: AtomicU64,
     /// Data calls that are under way, asleep or not.
     users: AtomicU32,
@@ -183,7 +184,14 @@ impl Connection {
 
     /// Returns whether it has others.
     pub fn remove_descriptor(&self) -> bool {
+        self.closes.fetch_add(1, SeqCst);
         self.descriptors.fetch_sub(1, SeqCst) > 1
+    }
+
+    /// How many of its descriptors have been closed.
+    #[inline]
+    pub fn closes(&self) -> u32 {
+        self.closes.load(SeqCst)
     }
 
     pub fn has_one_descriptor(&self) -> bool {
