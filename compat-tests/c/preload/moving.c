@@ -258,7 +258,7 @@ CASE(in_a_child_whose_parent_keeps_the_descriptor)
 CASE(several_connections_at_once_keep_their_own_bytes)
 {
 	struct worker *server = worker_fork();
-	struct connection all[6];
+	struct connection all[10];
 	int on_tcp = COUNT(all);
 
 	for (int i = 0; i < COUNT(all); i++) {

@@ -1,6 +1,7 @@
 //! The worker's thread.
 
 use std::ffi::c_int;
+use std::net::IpAddr;
 use std::time::{Duration, Instant};
 
 use abi::cma::RDMA_CM_EVENT_DEVICE_REMOVAL;
@@ -12,6 +13,7 @@ use rdmacm::internal::cm::{Channel, RawEvent, device};
 use super::inbox::{self, Handles, WAKE_TOKEN};
 use super::job::{Job, TICK};
 use super::meeting::{self, Venue};
+use super::turns::Turns;
 use crate::connection::{Connection, Locked, deliver_completions};
 use crate::reason::Reason;
 use crate::set::SETS;
@@ -53,6 +55,7 @@ struct Worker<'a> {
     channel: c_int,
     /// By connection, each with when it is due.
     jobs: Table<(Job, Instant)>,
+    turns: Turns,
     next_due: Instant,
     last_busy: Instant,
     last_meeting: Instant,
@@ -68,6 +71,7 @@ impl<'a> Worker<'a> {
             handles,
             channel: -1,
             jobs: Table::default(),
+            turns: Turns::default(),
             next_due: now,
             last_busy: now,
             last_meeting: now,
@@ -171,8 +175,17 @@ impl<'a> Worker<'a> {
     }
 
     fn poll_job(&mut self, key: u64) {
+        let Some(host) = self.poll_one_job(key) else { return };
+        while let Some(next) = self.turns.next_for(host) {
+            self.jobs.get_mut(next.into()).into_iter().for_each(|(job, _)| job.dequeue());
+            self.poll_one_job(next.into());
+        }
+    }
+
+    /// Returns the host for which that has ended a turn.
+    fn poll_one_job(&mut self, key: u64) -> Option<IpAddr> {
         let venue = self.venue();
-        let Some((job, due)) = self.jobs.get_mut(key) else { return };
+        let (job, due) = self.jobs.get_mut(key)?;
         let mut has_unknown_set = || match self.unknown_sets {
             Some((answer, when)) if when.elapsed() < SETS_TTL => answer,
             _ => {
@@ -181,7 +194,9 @@ impl<'a> Worker<'a> {
                     .0
             }
         };
-        match job.poll(venue, &mut has_unknown_set) {
+        let next = job.poll(venue, &mut self.turns, &mut has_unknown_set);
+        let keeps_turn = next.is_some() && job.needs_turn();
+        match next {
             Some(time) => {
                 *due = time;
                 if job.has_meeting() {
@@ -192,6 +207,7 @@ impl<'a> Worker<'a> {
             None => drop(self.jobs.remove(key)),
         }
         self.last_busy = Instant::now();
+        if keeps_turn { None } else { self.turns.give_back(key as u32) }
     }
 
     fn poll_jobs(&mut self, is_due: impl Fn(Instant) -> bool) {

@@ -3,11 +3,12 @@
 use std::time::{Duration, Instant};
 
 use os::heap;
-use proto::migration::wire::Frame;
+use proto::migration::wire::{Frame, Tuple};
 use proto::migration::{Migration, Phase, Wish};
 use rdmacm::internal::cm::RawEvent;
 
 use super::meeting::{self, Meeting, Met, Venue};
+use super::turns::Turns;
 use crate::connection::{Connection, Flags, Locked, Request};
 use crate::link::Link;
 use crate::reason::Reason;
@@ -19,7 +20,7 @@ use crate::{claims, holders, settings};
 pub const TICK: Duration = Duration::from_millis(50);
 /// For a connection that only waits for its peer, or for the program.
 const SLOW_TICK: Duration = Duration::from_millis(250);
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const MIN_RETRY: Duration = Duration::from_millis(4);
 const MAX_RETRY: Duration = Duration::from_secs(60);
 /// After a fault that the peer cannot mend.
@@ -37,6 +38,7 @@ pub struct Job {
     /// When the meeting begins again, or is given up.
     retry_at: Instant,
     has_link: bool,
+    awaits_turn: bool,
     /// The socket's descriptor in the worker's set.
     watched: Option<i32>,
 }
@@ -52,6 +54,7 @@ impl Job {
             began: now,
             retry_at: now,
             has_link: false,
+            awaits_turn: false,
             watched: None,
         }
     }
@@ -68,10 +71,21 @@ impl Job {
         self.meeting.is_some()
     }
 
+    /// Whether its link is being connected.
+    pub fn needs_turn(&self) -> bool {
+        self.has_meeting() && !self.has_link && self.spent.is_none()
+    }
+
+    /// It is no longer in the queue for a turn.
+    pub fn dequeue(&mut self) {
+        self.awaits_turn = false;
+    }
+
     /// Does what is due. Returns when to come again, or `None` if the job is done.
     pub fn poll(
         &mut self,
         venue: Venue<'_>,
+        turns: &mut Turns,
         has_unknown_set: &mut dyn FnMut() -> bool,
     ) -> Option<Instant> {
         let (connection, now) = (self.connection.clone(), Instant::now());
@@ -101,11 +115,12 @@ impl Job {
                 return Some(now);
             }
         }
-        match &self.meeting {
-            Some(meeting) if meeting.is_listening() => return Some(now + SLOW_TICK),
+        match self.meeting.as_ref().map(Meeting::is_listening) {
+            Some(true) => return Some(now + SLOW_TICK),
             _ if now < self.retry_at => {}
-            Some(_) => self.fail(venue, Reason::Silent),
-            None => self.begin(venue, &request),
+            Some(false) => self.fail(venue, Reason::Silent),
+            None if self.take_turn(turns, &request) => self.begin(venue, &request),
+            None => return Some(now + SLOW_TICK),
         }
         Some(self.retry_at.min(now + SLOW_TICK))
     }
@@ -157,6 +172,16 @@ impl Job {
         }
     }
 
+    /// The end that listens needs none.
+    fn take_turn(&mut self, turns: &mut Turns, request: &Request) -> bool {
+        let (listens, host) = (Tuple::new(request.local, request.peer).1, request.peer.ip());
+        let may_begin = listens || turns.take(self.key(), host);
+        if !may_begin && !std::mem::replace(&mut self.awaits_turn, true) {
+            turns.queue(self.key(), host);
+        }
+        may_begin
+    }
+
     fn begin(&mut self, venue: Venue<'_>, request: &Request) {
         let server = if self.connection.is(Flags::INCOMING) { request.local } else { request.peer };
         match Meeting::begin(venue, self.connection.key(), request, server.port()) {
@@ -174,7 +199,7 @@ impl Job {
     pub fn fail(&mut self, venue: Venue<'_>, reason: Reason) {
         self.meeting = None;
         // The peer comes when its own end is busy, or at once if it is eager.
-        let share = if settings::get().is_eager() { 8 } else { 2 };
+        let share = if settings::get().is_eager() { 8 } else { 1 };
         self.retry_at = Instant::now() + (self.began.elapsed() / share).clamp(MIN_RETRY, MAX_RETRY);
         let mut locked = Locked::new(&self.connection, venue.critical);
         match reason {

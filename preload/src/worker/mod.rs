@@ -6,6 +6,7 @@ mod event_loop;
 mod job;
 
 mod meeting;
+mod turns;
 
 mod inbox;
 
