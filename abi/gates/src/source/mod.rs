@@ -20,7 +20,7 @@ const LAYERS: &[&[&str]] = &[
     &["crates/verbs"],
     &["crates/rdmacm"],
     &[".", "preload", "cli"],
-    &["compat-tests", "compat-tests/bench/tokio", "compat-tests/rust"],
+    &["compat-tests", "compat-tests/bench/tokio", "compat-tests/rust", "compat-tests/smol"],
     &["abi/gates"],
 ];
 const SAFE: [&str; 2] = ["crates/proto", "crates/rdmacm"];
