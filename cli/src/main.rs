@@ -1,14 +1,19 @@
 //! The `rdmacm` command.
 
+mod config;
 mod doctor;
 mod files;
+mod log;
+mod output;
+mod process;
 mod run;
+mod ss;
 
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
-/// Try a program on librdmacm-rs, or find out why RDMA does not connect.
+/// Try a program on librdmacm-rs, see inside one that runs, or find out why RDMA does not connect.
 #[derive(Parser)]
 #[command(name = "rdmacm", version)]
 struct Arguments {
@@ -20,11 +25,24 @@ struct Arguments {
 enum Command {
     Run(run::Arguments),
     Doctor(doctor::Arguments),
+    Ss(ss::Arguments),
+    Log(log::Arguments),
+    Config(config::Arguments),
 }
 
 fn main() -> ExitCode {
-    match Arguments::parse().command {
-        Command::Run(arguments) => run::run(&arguments),
-        Command::Doctor(arguments) => doctor::run(&arguments),
-    }
+    let outcome = match Arguments::parse().command {
+        Command::Run(arguments) => Ok(run::run(&arguments)),
+        Command::Doctor(arguments) => Ok(doctor::run(&arguments)),
+        Command::Ss(arguments) => ss::run(&arguments).map(|()| ExitCode::SUCCESS),
+        Command::Log(arguments) => log::run(&arguments).map(|()| ExitCode::SUCCESS),
+        Command::Config(arguments) => config::run(&arguments),
+    };
+    outcome.unwrap_or_else(|error| {
+        if output::is_closed(&error) {
+            return ExitCode::SUCCESS;
+        }
+        eprintln!("rdmacm: {}", output::printable(format_args!("{error:#}")));
+        ExitCode::FAILURE
+    })
 }

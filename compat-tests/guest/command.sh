@@ -23,10 +23,28 @@ admit_nobody() {
 # After admit_nobody.
 doctor_as_nobody() { setpriv --reuid 65534 --regid 65534 --clear-groups /run/built/rdmacm doctor; }
 
+# configure FILE TEXT: writes printf's TEXT to a file in a new /etc/rdma.
+configure() {
+    mkdir -p /etc/rdma && { mountpoint -q /etc/rdma || mount -t tmpfs -o mode=755 none /etc/rdma; }
+    mkdir -p /etc/rdma/rsocket && printf %b "$2" >"/etc/rdma/$1"
+}
+
+# A client that nothing listens for, which is setuid root and run by nobody.
+setuid_client() {
+    mount --mkdir -t tmpfs -o suid none /run/setuid && install -m 4755 "$(command -v rdma_client)" /run/setuid
+    mount --bind "$LIBRARY" /lib/*/librdmacm.so.1
+    setpriv --reuid 65534 --regid 65534 --clear-groups /run/setuid/rdma_client -s 192.0.2.1 2>&1 | sed 's/^/client: /'
+}
+
 # add_spare up|down
 add_spare() { ip link add spare0 "$1" type dummy && rdma link add spare type rxe netdev spare0; }
 
 await() { until eval "$1"; do sleep 0.1; done; }
+
+serve_doctors() {
+    "$RDMACM" doctor --listen 192.0.2.1:7471 >listener.txt &
+    await 'grep -q "listening at" listener.txt'
+}
 
 serve() {
     rdma_server -p 7471 >/dev/null &

@@ -79,6 +79,7 @@ pub fn adopt(critical: &Critical, fd: c_int) {
     // Only the log and the type of service go by this guess.
     flags.set(Flags::INCOMING, names.is_some_and(|(local, peer)| local.port() < peer.port()));
     if let Some(connection) = Connection::create(fd, flags) {
+        connection.listing().set_reason(Reason::NotBusy);
         if restrictions::is_noted(Tcp(fd)) {
             connection.set_pin(Reason::Keys);
         }

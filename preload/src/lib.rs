@@ -29,6 +29,7 @@ mod sleep;
 
 mod connection;
 
+mod listing;
 mod session;
 mod set;
 

@@ -4,6 +4,7 @@
 use std::ffi::c_int;
 
 use os::fd::Fd;
+use os::status;
 use os::thread::{self, as_library};
 use proto::migration::Wish;
 
@@ -31,6 +32,8 @@ fn connections() -> impl Iterator<Item = Ref<Connection>> {
 pub fn start() {
     process::take_ownership();
     critical(|critical| {
+        // The program may change its root, or use up its descriptors, before its first socket.
+        as_library(os::settings::host_file);
         let Ok(directory) = Fd::open(c"/proc/self/fd", libc::O_RDONLY) else {
             return (0..64).for_each(|fd| adopt_inherited(critical, fd));
         };
@@ -82,6 +85,8 @@ pub fn after_fork(child: &InChild) {
     wakers::forget_parents(child);
     worker::forget_parents(child);
     hidden::close_inherited(child);
+    as_library(status::forget_parents);
+    connections().for_each(|it| it.list_anew());
     next_epoch();
     for connection in connections().filter(|it| it.is(Flags::STDIO) || is_standard_stream(it)) {
         claims::share(connection.tcp());

@@ -95,6 +95,10 @@ impl Link {
         &self.rings.receive
     }
 
+    pub fn pinned(&self) -> usize {
+        self.rings.send.pinned() + self.rings.receive.pinned()
+    }
+
     /// How many of the program's bytes have been posted.
     #[inline]
     pub fn posted(&self) -> u64 {

@@ -4,6 +4,7 @@ use std::net::SocketAddr;
 use std::sync::atomic::{AtomicU8, Ordering};
 
 use os::log::{self, Level};
+use os::status;
 
 use crate::connection::{Connection, Flags, Locked, Request, is_standard_stream};
 use crate::reason::Reason;
@@ -30,6 +31,8 @@ pub fn stop_moving(reason: Reason) {
 #[inline]
 pub fn on_connect(connection: &Ref<Connection>, peer: SocketAddr) {
     let settings = settings::get();
+    status::count_connect();
+    connection.listing().set_reason(connection.pin().unwrap_or(Reason::NotBusy));
     if let Err(reason) = settings.check_address(peer) {
         connection.set_pin(reason);
     }

@@ -19,6 +19,12 @@ macro_rules! reasons {
                 [$(Self::$name),+].get(usize::from(code.checked_sub(1)?)).copied()
             }
 
+            /// Whether it keeps a connection off RDMA that might have used it.
+            pub fn is_fall_back(self) -> bool {
+                use Reason::*;
+                !matches!(self, NotBusy | NotYet | Waiting | Closed | Idle | Exiting | ShutDown)
+            }
+
             /// It is never zero.
             pub fn code(self) -> u8 {
                 self as u8 + 1

@@ -4,11 +4,11 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
 use os::cancel;
+use os::time::now_ms;
 use proto::migration::{Phase, Wish};
 
 use crate::connection::{Connection, Flags, Locked};
 use crate::reason::Reason;
-use crate::sys::process::now_ms;
 use crate::sys::signals::Critical;
 
 /// How long a close waits for the record of the peer's preload. Its program has no part in that.

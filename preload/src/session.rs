@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use abi::{Errno, Result};
 use libc::{POLLHUP, POLLIN, POLLOUT, POLLPRI, POLLRDHUP, SOL_SOCKET};
 use os::pages::Pages;
+use os::time::now_ms;
 use proto::migration::wire::FRAME_SIZE;
 use proto::migration::{Cause, Effects, Facts, Migration, Phase, Route, WINDOW, Wish, Write};
 
@@ -14,7 +15,6 @@ use crate::link::Link;
 use crate::reason::Reason;
 use crate::settings;
 use crate::sys::buffers::{Buffers, Bytes, Source};
-use crate::sys::process::now_ms;
 use crate::sys::tcp::{self, RESET_ON_CLOSE, Tcp};
 use crate::usage::{Direction, Usage};
 
@@ -171,7 +171,7 @@ impl<'a> Driver<'a> {
     }
 
     #[inline]
-    fn machine(&self) -> &Migration {
+    pub fn machine(&self) -> &Migration {
         &self.session.machine
     }
 

@@ -1,4 +1,4 @@
-//! `preload_config` and the `RS_*` variables. They are read when the first TCP socket is used.
+//! `preload_config` and the `RS_*` settings. They are read when the first TCP socket is used.
 
 use std::ffi::CStr;
 use std::net::SocketAddr;
@@ -7,9 +7,10 @@ use std::time::Duration;
 use abi::Errno;
 use os::fd::read_file;
 use os::log::{self, Level, Text, warning};
-use os::settings::variable;
+use os::settings::value;
 use os::thread;
 use proto::peers::Rule;
+use proto::settings::{RS_CONNECT_TIMEOUT_MS, RS_PEERS, RS_RDMA, Setting};
 
 use crate::reason::Reason;
 use crate::sys::process;
@@ -18,7 +19,7 @@ use crate::sys::slab::{Mapped, Once};
 
 const FILE: &CStr = c"/etc/rdma/rsocket/preload_config";
 const FILE_LIMIT: usize = 1 << 16;
-const MAX_RULES: usize = 256;
+const MAX_RULES: usize = Rule::MAX;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Mode {
@@ -59,11 +60,10 @@ impl Settings {
         // Some servers clear their environment later.
         log::enabled(Level::Warn);
         Self {
-            mode: variable(c"RS_RDMA", parse_mode).unwrap_or(Mode::Auto),
-            connect_timeout: milliseconds(c"RS_CONNECT_TIMEOUT_MS")
-                .unwrap_or(Duration::from_secs(1)),
+            mode: value(RS_RDMA, parse_mode).unwrap_or(Mode::Auto),
+            connect_timeout: milliseconds(RS_CONNECT_TIMEOUT_MS).unwrap_or(Duration::from_secs(1)),
             families: read_families(),
-            peers: variable(c"RS_PEERS", parse_peers),
+            peers: value(RS_PEERS, parse_peers),
         }
     }
 
@@ -101,18 +101,18 @@ impl Settings {
     }
 }
 
-pub fn number(name: &CStr) -> Option<u32> {
-    variable(name, |text| {
-        let number = str::from_utf8(text).ok().and_then(|text| text.parse().ok());
+pub fn number(setting: &Setting) -> Option<u32> {
+    value(setting, |text| {
+        let number = proto::settings::number(text);
         if number.is_none() {
-            warning!("{}={} is not a whole number; ignored", Text(name.to_bytes()), Text(text));
+            warning!("{}={} is not a whole number; ignored", setting.name(), Text(text));
         }
         number
     })?
 }
 
-pub fn milliseconds(name: &CStr) -> Option<Duration> {
-    number(name).map(|number| Duration::from_millis(number.into()))
+pub fn milliseconds(setting: &Setting) -> Option<Duration> {
+    number(setting).map(|number| Duration::from_millis(number.into()))
 }
 
 fn parse_mode(text: &[u8]) -> Mode {

@@ -133,6 +133,10 @@ impl Transfer<'_> {
                 }
                 match attempt(transfer) {
                     Ok(Next::Retry) => {}
+                    // A write of ours can take the kernel's error, just as the reset arrives.
+                    Err(Errno::ENOTCONN) if connection.is(Flags::WAS_RESET) => {
+                        break Err(Errno::ECONNRESET);
+                    }
                     result => break result.map(drop),
                 }
             };
@@ -155,8 +159,18 @@ impl Transfer<'_> {
     }
 
     #[inline]
-    fn note(&mut self, bytes: &impl Bytes, count: usize) {
+    fn advance(&mut self, count: usize) {
         self.count += count;
+        if count > 0 && self.flags & MSG_PEEK == 0 {
+            let is_client = !self.connection.is(Flags::INCOMING);
+            self.connection.listing().count(self.direction, count, is_client);
+        }
+    }
+
+    /// For bytes on TCP.
+    #[inline]
+    fn note(&mut self, bytes: &impl Bytes, count: usize) {
+        self.advance(count);
         if self.flags & MSG_PEEK == 0 {
             policy::on_transfer(self.connection, self.direction, Some(bytes), count);
         }
@@ -319,7 +333,7 @@ impl Transfer<'_> {
         driver.refresh();
         if let Some(result) = driver.send(source) {
             let count = result?;
-            self.count += count;
+            self.advance(count);
             return Ok(count == 0 || source.left() == 0);
         }
         loop {
@@ -350,7 +364,7 @@ impl Transfer<'_> {
             let count = match driver.receive(buffers, self.flags) {
                 Some(result) => {
                     let count = result?;
-                    self.count += count;
+                    self.advance(count);
                     buffers.finish_message(reports_unread.then(|| driver.unread() as c_int));
                     count
                 }

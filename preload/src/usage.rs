@@ -3,11 +3,11 @@
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU8, AtomicU32, AtomicU64};
 
+use os::time::now_ms;
 use proto::migration::Evidence;
 use proto::migration::wire::{self, RECENT, Tag};
 
 use crate::sys::buffers::Bytes;
-use crate::sys::process::now_ms;
 
 const BUSY_CALLS: u32 = 100;
 const BUSY_BYTES: u64 = 1 << 20;

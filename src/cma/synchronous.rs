@@ -3,10 +3,13 @@
 
 use abi::cma::{RDMA_OPTION_IB, RDMA_OPTION_IB_PATH};
 use abi::sa::ibv_path_data;
+use os::cancel;
+use os::log::warning;
 use proto::address::Address;
 use rdmacm::internal::cm::Offer;
 use rdmacm::internal::cm::addrinfo::Query;
 use rdmacm::internal::diagnose::Result;
+use rdmacm::internal::watchdog::{self, SLOW_WAIT, Watch};
 
 use super::id::CmId;
 use super::step::Step;
@@ -31,15 +34,43 @@ pub(super) fn perform(id: &CmId, step: Step, start: impl FnOnce() -> Result<()>)
 /// The outer result is the wait's, and the inner one is the last event's.
 fn wait_for_step(id: &CmId) -> abi::Result<abi::Result<()>> {
     let mut outcome = Ok(());
-    while id.lock().awaited().is_some() {
+    while let Some(step) = { id.lock().awaited().copied() } {
         event_table::acknowledge_kept(id);
-        outcome = events::next(id.channel_fd()?, |fetched, slot| {
-            let outcome = fetched.event.outcome();
-            member!(id.public(), event).set(slot.fill(fetched));
-            Ok(outcome)
+        outcome = cancel::owning(warn_if_slow(id, &step), |_| {
+            events::next(id.channel_fd()?, |fetched, slot| {
+                let outcome = fetched.event.outcome();
+                member!(id.public(), event).set(slot.fill(fetched));
+                Ok(outcome)
+            })
         })?;
     }
     Ok(outcome)
+}
+
+fn warn_if_slow(id: &CmId, step: &Step) -> Option<Watch> {
+    let what = match step {
+        Step::Address(_) => "the address to resolve; check that it answers ping",
+        Step::Route => "a route; check that the port is up, and a subnet manager runs",
+        // The core warns of a handshake, on any id.
+        Step::Connect => return None,
+        Step::Disconnect => "the reply to its disconnect; check that the peer's program runs",
+        Step::Join(_) | Step::Lookup => "the subnet administrator; check that one runs",
+    };
+    watchdog::if_slow(|| {
+        let names = id.names();
+        move || warning!("{names}: has waited {SLOW_WAIT:?} for {what}")
+    })
+}
+
+/// A synchronous id fetches no event while it is connected, so its QP is flushed from here.
+fn on_link_down(uid: u64) {
+    if let Some(id) = CmId::by_uid(uid)
+        && let mut locked = id.lock()
+        && locked.is_synchronous()
+    {
+        let qp = locked.qp();
+        locked.core_without_channel().disconnect_if_link_is_down(qp.get());
+    }
 }
 
 pub fn resolve_addr(
@@ -81,7 +112,9 @@ pub fn connect(id: &CmId, offer: Option<&Offer<'_>>) -> Result<()> {
     perform(id, Step::Connect, || {
         let mut locked = id.lock();
         let qp = locked.qp();
-        locked.core()?.connect(offer, qp.get())?;
+        let core = locked.core()?;
+        core.set_on_link_down(on_link_down);
+        core.connect(offer, qp.get())?;
         locked.expect(Step::Connect);
         Ok(())
     })
@@ -92,6 +125,7 @@ pub fn accept(id: &CmId, offer: Option<&Offer<'_>>) -> Result<()> {
         let mut locked = id.lock();
         let qp = locked.qp();
         let core = locked.core()?;
+        core.set_on_link_down(on_link_down);
         core.accept(offer, qp.get())?;
         if !core.is_datagram() {
             locked.expect(Step::Connect);

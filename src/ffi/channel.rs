@@ -6,7 +6,7 @@ use std::ptr;
 use abi::Errno;
 use abi::cma::*;
 use abi::verbs::ibv_context;
-use rdmacm::internal::cm::{EventName, device, explain};
+use rdmacm::internal::cm::{self, EventName, device, explain};
 
 use super::{export, on_id, required, status};
 use crate::cma::channel::OwnedChannel;
@@ -22,7 +22,7 @@ extern "C" fn rdma_create_event_channel() -> *mut rdma_event_channel {
 unsafe extern "C" fn rdma_destroy_event_channel(channel: *mut rdma_event_channel) {
     // SAFETY: the program gives the channel up.
     let channel = unsafe { OwnedChannel::from_raw(channel) };
-    export((), || channel.map(drop).ok_or(Errno::EINVAL));
+    export((), || channel.map(|channel| cm::disarm_all_on(channel.fd())).ok_or(Errno::EINVAL));
 }
 
 #[unsafe(no_mangle)]

@@ -14,6 +14,7 @@ mod socket;
 mod transfer;
 
 use std::ffi::{c_int, c_void};
+use std::fmt;
 use std::time::Instant;
 
 use crate::cma::id::CmId;
@@ -49,7 +50,7 @@ fn on_id(
         let started = log::enabled(Level::Debug).then(Instant::now);
         cancel::owning(CmId::find(id)?, |id| {
             let result = body(id).map_err(|failure| {
-                log::investigate(|| explain::warn(id.names(), &failure));
+                explain::warn(fmt::from_fn(|out| write!(out, "{}", id.names())), &failure);
                 failure.errno()
             });
             if let Some(started) = started {

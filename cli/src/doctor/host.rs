@@ -12,28 +12,17 @@ use nix::ifaddrs::getifaddrs;
 use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit};
 use proto::acm::NoAnswer;
 use proto::address::Address;
-use rdmacm::internal::cm::device;
-use rdmacm::internal::diagnose::Problem;
+use rdmacm::internal::cm::{device, explain};
+use rdmacm::internal::diagnose::{LEAVE_NAMESPACE, Problem};
 use rdmacm::internal::resolve::daemon::{self, Fault};
 
 use super::probe::{Probe, finding};
 use super::report::Report;
+use super::sysfs::{DEVICES, entries, read};
+use crate::config::Survey;
 use crate::files;
 
-const DEVICES: &str = "/sys/class/infiniband";
 const NODE: &str = "/dev/infiniband/rdma_cm";
-
-fn read(file: impl AsRef<Path>) -> String {
-    fs::read_to_string(file).unwrap_or_default().trim().into()
-}
-
-fn entries(directory: impl AsRef<Path>) -> Vec<String> {
-    let entries = fs::read_dir(directory).into_iter().flatten().flatten();
-    let mut names: Vec<String> =
-        entries.map(|it| it.file_name().to_string_lossy().into()).collect();
-    names.sort();
-    names
-}
 
 /// The file that the dynamic loader gives a program.
 fn find_installed() -> Option<PathBuf> {
@@ -81,6 +70,19 @@ pub fn locked_memory(report: &mut Report) {
                 limit / 1024
             ),
         ),
+    }
+}
+
+pub fn settings(report: &mut Report) {
+    let Survey { entries, faults, notes } = Survey::take();
+    for fault in &faults {
+        report.fail("settings", format!("{fault}; see \"rdmacm config\""));
+    }
+    notes.iter().for_each(|note| report.warn("settings", note));
+    let chosen = entries.iter().filter(|it| it.origin.is_some());
+    let chosen = Vec::from_iter(chosen.map(|it| format!("{}={}", it.name, it.value))).join(" ");
+    if faults.is_empty() {
+        report.ok("settings", if chosen.is_empty() { "all are the defaults" } else { &chosen });
     }
 }
 
@@ -145,38 +147,14 @@ pub fn devices(report: &mut Report) -> Vec<String> {
     opened
 }
 
-pub fn ports(report: &mut Report, devices: &[String]) {
-    let mut ports = Vec::new();
-    for device in devices {
-        for number in entries(format!("{DEVICES}/{device}/ports")) {
-            let [state, link] = ["state", "link_layer"]
-                .map(|file| read(format!("{DEVICES}/{device}/ports/{number}/{file}")));
-            // It reads like "4: ACTIVE".
-            let state = state.rsplit(' ').next().unwrap_or_default().to_owned();
-            ports.push((format!("{device}/{number} ({link})"), state));
-        }
-    }
-    let any_is_active = ports.iter().any(|(_, state)| state == "ACTIVE");
-    for (port, state) in ports {
-        let remedy = match state.as_str() {
-            "ACTIVE" => {
-                report.ok("ports", format!("{port} is ACTIVE"));
-                continue;
-            }
-            "INIT" | "ARMED" => "start a subnet manager, such as opensm",
-            _ => "check the cable, and bring its interface up",
-        };
-        report.lacks(any_is_active, "ports", format!("{port} is {state}; {remedy}"));
-    }
-}
-
-/// The kernel knows best which addresses have a device, so each is bound. Returns the first.
-pub fn addresses(report: &mut Report) -> Option<IpAddr> {
+/// The kernel knows best which addresses have a device, so each is bound. Returns them, with
+/// their ports.
+pub fn addresses(report: &mut Report) -> Vec<(IpAddr, String)> {
     if let Err(failure) = Probe::new() {
         report.fail("addresses", finding(&failure));
-        return None;
+        return Vec::new();
     }
-    let mut first = None;
+    let mut found = Vec::new();
     for interface in getifaddrs().into_iter().flatten() {
         let Some(address) = interface.address else { continue };
         let v4 = address.as_sockaddr_in().map(|&it| SocketAddr::from(it));
@@ -185,15 +163,19 @@ pub fn addresses(report: &mut Report) -> Option<IpAddr> {
         if let Ok(port) = Probe::new().and_then(|mut probe| probe.bind(address)) {
             let (ip, name) = (address.ip(), &interface.interface_name);
             report.ok("addresses", format!("{ip} ({name}) is on {port}"));
-            first = first.or(Some(ip));
+            found.push((ip, port));
         }
     }
-    if first.is_none() {
-        let remedy =
-            "give its interface one with \"ip address add\" (\"rdma link\" names the interface)";
+    if found.is_empty() {
+        let remedy = match explain::is_in_network_namespace() {
+            true => LEAVE_NAMESPACE,
+            false => {
+                "give its interface one with \"ip address add\" (\"rdma link\" names the interface)"
+            }
+        };
         report.fail("addresses", format!("no RDMA device has an IP address; {remedy}"));
     }
-    first
+    found
 }
 
 pub fn ibacm(report: &mut Report, address: IpAddr) {

@@ -1,26 +1,35 @@
-//! One line for each verdict.
+//! One line for each verdict, or with `--json` one object.
 
 use std::fmt::Display;
 use std::io::{self, Write};
 use std::process::ExitCode;
 
-#[derive(Default)]
+use serde_json::{Value, json};
+
+use crate::output;
+
 pub struct Report {
     failed: bool,
+    /// `None` if lines are printed.
+    objects: Option<Vec<Value>>,
 }
 
 impl Report {
+    pub fn new(is_json: bool) -> Self {
+        Self { failed: false, objects: is_json.then(Vec::new) }
+    }
+
     pub fn ok(&mut self, check: &str, finding: impl Display) {
-        print("ok", check, finding);
+        self.add("ok", check, finding);
     }
 
     pub fn warn(&mut self, check: &str, finding: impl Display) {
-        print("warn", check, finding);
+        self.add("warn", check, finding);
     }
 
     pub fn fail(&mut self, check: &str, finding: impl Display) {
         self.failed = true;
-        print("FAIL", check, finding);
+        self.add("FAIL", check, finding);
     }
 
     /// For one of several: it is a failure only if no other one works.
@@ -28,14 +37,37 @@ impl Report {
         if another_works { self.warn(check, finding) } else { self.fail(check, finding) }
     }
 
-    pub fn exit_code(&self) -> ExitCode {
+    /// Gives the last verdict's object a figure.
+    pub fn add_figure(&mut self, name: &str, value: f64) {
+        if let Some(object) = self.objects.as_mut().and_then(|it| it.last_mut()) {
+            object[name] = value.into();
+        }
+    }
+
+    fn add(&mut self, verdict: &str, check: &str, finding: impl Display) {
+        match &mut self.objects {
+            Some(objects) => objects.push(json!({
+                "verdict": verdict.to_lowercase(), "check": check, "finding": finding.to_string(),
+            })),
+            None => {
+                _ = writeln!(
+                    io::stdout(),
+                    "{verdict:<5} {check:<14} {}",
+                    output::printable(finding)
+                )
+            }
+        }
+    }
+
+    /// Prints the objects so far as one array.
+    pub fn flush(&mut self) {
+        if let Some(objects) = self.objects.as_mut().filter(|it| !it.is_empty()) {
+            let _ = output::json(&std::mem::take(objects).into());
+        }
+    }
+
+    pub fn finish(mut self) -> ExitCode {
+        self.flush();
         ExitCode::from(u8::from(self.failed))
     }
-}
-
-/// Names from the host cannot end the line or steer the terminal.
-fn print(verdict: &str, check: &str, finding: impl Display) {
-    let escape = |c: char| if c.is_control() { c.escape_default().to_string() } else { c.into() };
-    let finding: String = finding.to_string().chars().map(escape).collect();
-    let _ = writeln!(io::stdout(), "{verdict:<5} {check:<14} {finding}");
 }

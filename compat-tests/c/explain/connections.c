@@ -1,5 +1,6 @@
 /* What the log says when a connection fails, or a call is refused or hangs. */
 #include <pthread.h>
+#include <string.h>
 #include <unistd.h>
 
 #include <rdma/rdma_verbs.h>
@@ -42,12 +43,12 @@ CASE(nothing_listens_for_datagrams)
 	connect_in_vain(RDMA_PS_UDP, RDMA_CM_EVENT_UNREACHABLE);
 }
 
-static void reject_with(typeof(rdma_reject) *reject, const char *words)
+static void reject_with(typeof(rdma_reject) *reject, const char *data, const char *words)
 {
 	struct cm_pair pair = cm_prepare(RDMA_PS_TCP, AF_INET);
 
 	cm_request(&pair, NULL);
-	CHECK_EQ(reject(pair.server, NULL, 0), 0);
+	CHECK_EQ(reject(pair.server, data, strlen(data)), 0);
 	cm_expect(pair.client, RDMA_CM_EVENT_REJECTED);
 	SAID(server_text(), words);
 	cm_free_ends(&pair);
@@ -57,8 +58,22 @@ static void reject_with(typeof(rdma_reject) *reject, const char *words)
 CASE(the_server_rejects)
 {
 	said_start("warn");
-	reject_with(rdma_reject, "reason 28 (consumer reject): the peer's program refused");
-	reject_with(rdma_reject_ece, "reason 35 (vendor option not supported)");
+	reject_with(rdma_reject, "no", "reason 28 (consumer reject): the peer's program refused");
+	reject_with(rdma_reject, "", "another address of that host, or the peer's program refused");
+	reject_with(rdma_reject_ece, "", "reason 35 (vendor option not supported)");
+}
+
+CASE(the_listener_is_on_another_address)
+{
+	said_start("warn");
+	cm_listen(RDMA_PS_TCP, address_of(case_setting("COMPAT_CLIENT_ADDR"), address_port()));
+
+	struct rdma_cm_id *client = cm_client(RDMA_PS_TCP, NULL, address_of_server(AF_INET));
+
+	cm_create_qp(client);
+	CHECK_EQ(rdma_connect(client, NULL), 0);
+	CHECK_EQ(cm_expect(client, RDMA_CM_EVENT_REJECTED), 28);
+	SAID("its listener is on another address of that host");
 }
 
 static struct sockaddr *loopback(const char *ip)
@@ -252,7 +267,7 @@ CASE(an_unacknowledged_event)
 		usleep(50000);
 		text = said_text();
 	}
-	CHECK_LINE(text, formatted("id %p", (void *)id), "rdma_destroy_id waits for",
+	CHECK_LINE(text, "id 1 ", "rdma_destroy_id waits for",
 		   "RDMA_CM_EVENT_ADDR_RESOLVED", "call rdma_ack_cm_event");
 	CHECK_EQ(rdma_ack_cm_event(held), 0);
 	pthread_join(destroyer, NULL);

@@ -1,11 +1,13 @@
 /* The log itself: its levels, where it goes, and what it leaves alone. */
 #include <fcntl.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
 #include "child.h"
+#include "listed.h"
 #include "said.h"
 
 static int output;
@@ -119,17 +121,93 @@ CASE(traces_a_connection)
 	said_start("debug");
 
 	struct cm_pair pair = cm_open(AF_INET);
-	const char *client = formatted("debug: id %p", (void *)pair.client);
+	const char *client = "debug: id 2";
 	const char *ends = formatted("%s at %s:%d to %s:%d on %s/%d: ", client,
 				     case_setting("COMPAT_CLIENT_ADDR"),
 				     ntohs(rdma_get_src_port(pair.client)),
 				     case_setting("COMPAT_SERVER_ADDR"), address_port(),
 				     case_setting("COMPAT_DEVICE"), pair.client->port_num);
+	int mtu = 128 << pair.client->route.path_rec->mtu;
+	struct ibv_port_attr port;
 
+	CHECK_EQ(ibv_query_port(pair.client->verbs, pair.client->port_num, &port), 0);
 	cm_close(&pair);
-	CHECK_TEXT(said_text(), formatted("%s: created", client), "rdma_resolve_addr: Success, in ",
+
+	const char *text = said_text();
+
+	CHECK_EQ(!!strstr(text, "LID"), port.link_layer == IBV_LINK_LAYER_INFINIBAND);
+	CHECK_TEXT(text, formatted("%s: created", client), "rdma_resolve_addr: Success, in ",
 		   " us\n", formatted("%sevent RDMA_CM_EVENT_ADDR_RESOLVED, status 0", ends),
-		   "rdma_resolve_route", formatted("%spath ", ends), "MTU", "rdma_create_qp",
+		   "rdma_resolve_route", formatted("%spath ", ends), formatted("MTU %d", mtu), "rdma_create_qp",
 		   "rdma_connect", "CONNECT_REQUEST", "rdma_accept", "ESTABLISHED", "rdma_disconnect",
 		   "DISCONNECTED", formatted("%srdma_destroy_ep", ends));
+}
+
+static void connect_once(void)
+{
+	struct cm_pair pair = cm_open(AF_INET);
+
+	cm_close(&pair);
+	address_change_port();
+}
+
+static void check_child_logs_too(void)
+{
+	connect_once();
+	CHECK_TEXT(said_text(), formatted("rdmacm[%d]", getpid()), "connected");
+	command_output(0, "log %d off", getpid());
+}
+
+CASE(changes_its_level_while_the_process_runs)
+{
+	said_start("off");
+	connect_once();
+	CHECK(!*said_text());
+	CHECK_TEXT(command_output(0, "log %d INFO", getpid()), "logs at level info");
+	CHECK(child_succeeds(check_child_logs_too));
+	said_text();
+
+	struct cm_pair pair = cm_open(AF_INET);
+	struct ibv_qp_attr attributes = cm_query_qp(pair.client->qp);
+
+	CHECK_TEXT(said_text(), formatted("connected, QP %d, peer's QP %d, GID index %d, MTU %d\n",
+					  pair.client->qp->qp_num, pair.server->qp->qp_num,
+					  attributes.ah_attr.grh.sgid_index, 128 << attributes.path_mtu));
+	command_output(0, "log %d off", getpid());
+	cm_close(&pair);
+	CHECK(!*said_text());
+}
+
+CASE(follows_a_rotated_file_from_any_directory)
+{
+	int home = open(".", O_RDONLY);
+
+	setenv("RDMACM_LOG", "warn", 1);
+	setenv("RDMACM_LOG_FILE", "log", 1);
+	warn_of_nothing();
+	CHECK_EQ(rename("log", "log.1"), 0);
+	CHECK_EQ(chdir("/proc"), 0);
+	warn_of_nothing();
+	CHECK_LINE(said_in(openat(home, "log.1", O_RDONLY)), "not a live id");
+	CHECK_LINE(said_in(openat(home, "log", O_RDONLY)), "not a live id");
+	CHECK_EQ(unlinkat(home, "log", 0), 0);
+	warn_of_nothing();
+	CHECK_LINE(said_in(openat(home, "log", O_RDONLY)), "not a live id");
+}
+
+CASE(says_that_a_client_with_its_own_qp_is_connected)
+{
+	struct cm_pair pair;
+	struct rdma_conn_param parameters = { .qp_num = 4711 };
+
+	said_start("info");
+	pair = cm_prepare(RDMA_PS_TCP, AF_INET);
+	CHECK_EQ(rdma_connect(pair.client, &parameters), 0);
+	pair.server = cm_take_request(pair.listener);
+	cm_create_qp(pair.server);
+	CHECK_EQ(rdma_accept(pair.server, NULL), 0);
+	cm_expect(pair.client, RDMA_CM_EVENT_CONNECT_RESPONSE);
+	said_text();
+	CHECK_EQ(rdma_establish(pair.client), 0);
+	SAID("info: id 2 ", "connected, QP 4711");
 }

@@ -6,6 +6,8 @@ use anyhow::{Context, Result};
 use compat_tests::{Command, Kind, Machine, paths};
 use std::time::Duration;
 
+const LIMIT: Duration = Duration::from_secs(120);
+
 /// A name, a script for `guest/command.sh`, and what its output must have, in order.
 type Row = (&'static str, &'static str, &'static [&'static str]);
 
@@ -32,6 +34,9 @@ const RUN: &[Row] = &[
         &["no space or colon", "status 125"]),
     ("a_program_that_cannot_start", r#""$RDMACM" run ./missing; echo $?; "$RDMACM" run /"#,
         &["cannot run \"./missing\"", "127\n", "status 126"]),
+    ("config_gives_each_setting", r#"RDMACM_LOG=info RDMACM_TOS=abc "$RDMACM" config; echo $?; "$RDMACM" config --json"#,
+        &["RDMACM_LOG ", "info ", "environment", "What to log", "abc (malformed)", "RS_RDMA ", "auto ", "default", "mem_default",
+            "rdmacm: RDMACM_TOS=abc: in", "1\n", r#""name":"RS_PEERS","source":"default""#, "status 0"]),
     ("a_wrong_level", r#""$RDMACM" run --log loud true"#, &["off, warn, info, debug", "status 2"]),
 ];
 
@@ -49,7 +54,30 @@ const DOCTOR: &[Row] = &[
         "ok    installed      programs load /usr/lib/", "rdma-core's", "ok    locked memory  unlimited",
         "ok    module", "ok    device node", "ok    permissions", "ok    devices        rxe0\n",
         "ok    ports          rxe0/1 (Ethernet) is ACTIVE", "ok    addresses      192.0.2.1 (eth0) is on rxe0/1",
-        "2001:db8::1 (eth0)", "ok    ibacm          not running", "status 0"]),
+        "2001:db8::1 (eth0)", "ok    mtu            rxe0/1 sends 4096 bytes in a packet, and eth0 has an MTU of 9000",
+        "ok    gid            192.0.2.1 has GID index 1, with RoCE v2", "ok    tos            rxe0/1 has the default type of service 0",
+        " counters       rxe0/1 has counted", "ok    ibacm          not running", "status 0"]),
+    ("as_json", "doctor --json 192.0.2.2:7", &[r#"[{"check":"installed","#, r#"{"check":"connection","#, "\"verdict\":\"fail\"}]\nstatus 1"]),
+    ("a_bad_setting", "RDMACM_TOS=abc RDMACM_LOGS=1 doctor",
+        &["FAIL  settings       RDMACM_TOS=abc: in", "warn  settings       the environment has RDMACM_LOGS", "status 1"]),
+    ("the_hosts_file", r#"configure rdmacm.conf '\xef\xbb\xbf# ours\r\n rdmacm_log = Warn # more\r\n\r\nloud\r\nRS_RDMA=off\r\n'
+        configure rsocket/mem_default '\xef\xbb\xbf# bytes\r\n256k\r\n'; RS_RDMA=eager "$RDMACM" config; doctor | grep settings
+        "$RDMACM" run rdma_client -s 192.0.2.1; echo quiet; "$RDMACM" run --log off rdma_client -s 192.0.2.1 2>&1 | grep -c 'rdmacm\['"#,
+        &["Warn ", "/etc/rdma/rdmacm.conf:2", "eager ", "environment", "262144 ", "/etc/rdma/rsocket/mem_default", "line 4: \"loud\"",
+            "FAIL  settings       /etc/rdma/rdmacm.conf, line 4", "warn: /etc/rdma/rdmacm.conf, line 4: \"loud\": it is not NAME=value",
+            "nothing listens", "quiet\n0\n"]),
+    ("the_hosts_file_reaches_the_preload", r#"configure rdmacm.conf 'RS_RDMA=off\nRDMACM_LOG=info'
+        "$RDMACM" run --sockets socat /dev/null TCP4-LISTEN:7471,bind=192.0.2.1,reuseaddr,accept-timeout=0.1"#,
+        &["RS_RDMA is off"]),
+    ("a_setuid_program_takes_only_roots_file", r#"configure rdmacm.conf RDMACM_LOG=warn; RDMACM_LOG=off setuid_client
+        chmod g+w /etc/rdma/rdmacm.conf; echo "then $(RDMACM_LOG=warn setuid_client | grep -c 'rdmacm\[')"; doctor"#,
+        &["nothing listens", "then 0", "warn  settings       setuid and setcap programs ignore"]),
+    ("in_a_network_namespace", r#"unshare -n sh -c 'ip link add plain up type dummy; ip address add 203.0.113.1/24 dev plain
+        "$RDMACM" doctor 203.0.113.9' >out; cat out; grep -c Soft-RoCE out"#,
+        &["FAIL  addresses", "leave this network namespace", "FAIL  peer address", "leave this network namespace", "\n0\n"]),
+    ("another_doctor", r#"serve_doctors; doctor 192.0.2.1:7471 && doctor --json 192.0.2.1:7471; await 'grep -q sent listener.txt'; cat listener.txt"#,
+        &["ok    path mtu       4096 bytes", "ok    latency", "unchanged, in packets of 4096 bytes", "ok    bandwidth",
+            "\"round_trip_us\":", "\"bytes_per_second\":", "ok    listen", "ok    client         192.0.2.1:"]),
     ("ours_is_installed", r#"mount --bind "$LIBRARY" /lib/*/librdmacm.so.1; doctor"#,
         &["which is librdmacm-rs\n", "status 0"]),
     ("none_is_installed", "mount --bind /dev/null /lib/*/librdmacm.so.1; doctor",
@@ -92,10 +120,29 @@ const DOCTOR_ON_A_WRECK: &[Row] = &[
     ("down_ports", r#"add_spare down; doctor; echo "exit $?"; ip link set eth0 carrier off
         await '! rdma link | grep -q ACTIVE'; doctor"#,
         &["warn  ports          spare/1 (Ethernet) is DOWN", "exit 0", "FAIL  ports          rxe0/1", "cable", "status 1"]),
+    ("a_small_mtu", "ip link set eth0 mtu 1000; ip address add 192.0.2.1/24 dev eth0; doctor", &["warn  mtu            rxe0/1 sends 512 bytes"]),
+    ("a_default_type_of_service", r#"modprobe configfs; mount -t configfs none /sys/kernel/config; cd /sys/kernel/config/rdma_cm
+        mkdir rxe0; echo 106 >rxe0/ports/1/default_roce_tos; RDMACM_TOS=8 doctor; rmdir rxe0"#,
+        &["with RoCE v2", "default type of service 106 (DSCP 26), and RDMACM_TOS is 8"]),
     ("no_address", "ip address flush dev eth0; doctor", &["FAIL  addresses", "ip address add", "status 1"]),
     ("a_peer_out_of_reach", r#"ip link set eth0 arp on; doctor --timeout 1 192.0.2.99
         ip link add plain up type dummy; ip address add 203.0.113.1/24 dev plain; doctor 203.0.113.9"#,
         &["FAIL  peer address", "no neighbour answered", "FAIL  peer address", "plain (203.0.113.1), has no RDMA device", "status 1"]),
+];
+
+/// A doctor listens on the server. Each script runs on the client, which has an MTU of 9000 too.
+#[rustfmt::skip]
+const BETWEEN_HOSTS: &[Row] = &[
+    ("moves_data", "doctor $SERVER", &["ok    path mtu       4096", "ok    latency", "ok    data", "ok    bandwidth", "status 0"]),
+    ("with_a_smaller_mtu_here", "ip link set eth0 mtu 1500; doctor $SERVER",
+        &["warn  path mtu       the MTU is 1024 bytes here, and 4096 at the peer", "in packets of 1024 bytes", "status 0"]),
+    ("with_a_smaller_mtu_there", "doctor $SERVER", &["FAIL  path mtu       the MTU is 4096 bytes here, and 1024 at the peer", "status 1"]),
+    ("with_a_smaller_mtu_between", r#"tc qdisc add dev eth0 clsact
+        tc filter add dev eth0 ingress protocol ip u32 match u16 0x1000 0xf000 at 2 action drop; doctor --timeout 3 $SERVER"#,
+        &["ok    latency", "FAIL  data           small packets pass, but packets of 4096 bytes do not", "status 1"]),
+    ("with_udp_4791_blocked", r#"tc qdisc add dev eth0 clsact
+        tc filter add dev eth0 ingress protocol ip u32 match ip dport 4791 0xffff action drop; doctor --timeout 2 $SERVER"#,
+        &["ok    peer route", "FAIL  connection", "UDP port 4791", "status 1"]),
 ];
 
 pub fn cases() -> Vec<Case> {
@@ -109,19 +156,43 @@ pub fn cases() -> Vec<Case> {
         DOCTOR.iter().map(|row| case(Kind::Main, "doctor", row).wrecks_network(!has_guest));
     let rough =
         DOCTOR_ON_A_WRECK.iter().map(|row| case(Kind::Main, "doctor", row).wrecks_network(true));
-    on_host.chain(gentle).chain(rough).collect()
+    let across = BETWEEN_HOSTS.iter().map(|row| {
+        let name = format!("command::doctor::{}", row.0);
+        Case::new(Kind::TwoHosts, &name, move |machine| check_across(machine, row))
+    });
+    on_host.chain(gentle).chain(rough).chain(across).collect()
 }
 
-fn check(machine: &mut Machine, (_, script, says): &Row) -> Result<()> {
-    let built = paths::target("release/rdmacm");
-    let mut command = Command::new([&*paths::source("guest/command.sh").to_string_lossy(), script])
-        .env("RDMACM", built.display())
-        .env("LIBRARY", paths::target("release/librdmacm.so").display());
-    command.private_run = machine.kind == Kind::Main;
-    let mut rest =
-        machine.server().run(command, Duration::from_secs(120))?.check()?.stdout.as_str();
-    for part in *says {
+fn shell(script: &str) -> Command {
+    Command::new([&*paths::source("guest/command.sh").to_string_lossy(), script])
+        .env("RDMACM", paths::target("release/rdmacm").display())
+        .env("LIBRARY", paths::target("release/librdmacm.so").display())
+}
+
+fn check_output(mut rest: &str, says: &[&str]) -> Result<()> {
+    for part in says {
         rest = rest.split_once(part).with_context(|| format!("the output lacks {part:?}"))?.1;
     }
     Ok(())
+}
+
+fn check(machine: &mut Machine, (_, script, says): &Row) -> Result<()> {
+    let mut command = shell(script);
+    command.private_run = machine.kind == Kind::Main;
+    check_output(&machine.server().run(command, LIMIT)?.check()?.stdout, says)
+}
+
+fn check_across(machine: &mut Machine, (name, script, says): &Row) -> Result<()> {
+    const MEND: &str = "tc qdisc delete dev eth0 clsact; ip link set eth0 mtu 9000";
+    let mtu = if name.ends_with("mtu_there") { 1500 } else { 9000 };
+    let listen =
+        format!(r#"ip link set eth0 mtu {mtu}; exec "$RDMACM" doctor --listen 0.0.0.0:7471"#);
+    let server = machine.server().start(shell(&listen))?;
+    machine.server().watch(server, LIMIT, |server| server.stdout.contains("listening at"))?;
+    let client = shell(&format!("SERVER=$COMPAT_SERVER_ADDR:7471; {script}"));
+    let outcome = check_output(&machine.client().run(client, LIMIT)?.check()?.stdout, says);
+    machine.server().stop(server, libc::SIGTERM)?;
+    machine.server().query(["sh", "-c", MEND])?;
+    machine.client().query(["sh", "-c", MEND])?;
+    outcome
 }

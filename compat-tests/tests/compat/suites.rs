@@ -57,6 +57,22 @@ pub const SUITES: &[Suite] = &[
         wrecks_network: true,
         ..DEFAULT
     },
+    Suite {
+        name: "cm::time_limits::link_down_disconnects_and_leaves_the_asynchronous_events",
+        wrecks_network: true,
+        ..DEFAULT
+    },
+    Suite {
+        name: "cm::time_limits::link_down_for_less_than_the_limit_ends_nothing",
+        wrecks_network: true,
+        ..DEFAULT
+    },
+    Suite {
+        name: "cm::time_limits::link_down_flushes_a_synchronous_id_that_fetches_nothing",
+        wrecks_network: true,
+        ..DEFAULT
+    },
+    Suite { name: "cm::time_limits::link_down_resets_an_rsocket", wrecks_network: true, ..DEFAULT },
     Suite { name: "cm::short_path", machines: ON_EACH_KERNEL.machines, ..DEFAULT },
     Suite { name: "differential", ..COMPARED },
     Suite { name: "differential::connections", ..ON_IWARP_TOO },

@@ -25,6 +25,9 @@ pub const IBV_QP_ACCESS_FLAGS: c_int = 1 << 3;
 pub const IBV_QP_PKEY_INDEX: c_int = 1 << 4;
 pub const IBV_QP_PORT: c_int = 1 << 5;
 pub const IBV_QP_AV: c_int = 1 << 7;
+pub const IBV_QP_TIMEOUT: c_int = 1 << 9;
+pub const IBV_QP_RETRY_CNT: c_int = 1 << 10;
+pub const IBV_QP_RNR_RETRY: c_int = 1 << 11;
 pub const IBV_QP_SQ_PSN: c_int = 1 << 16;
 
 pub const IBV_QP_INIT_ATTR_PD: u32 = 1 << 0;

@@ -33,3 +33,9 @@ pub fn has_other_cpus() -> bool {
             || libc::CPU_COUNT(&cpus) > 1
     }
 }
+
+/// The effective user and group.
+pub fn credentials() -> (libc::uid_t, libc::gid_t) {
+    // SAFETY: there are no pointers.
+    unsafe { (libc::geteuid(), libc::getegid()) }
+}

@@ -18,10 +18,12 @@ pub mod pages;
 pub mod poll;
 pub mod settings;
 pub mod signal;
+pub mod status;
 pub mod stream;
 pub mod sync;
 pub mod table;
 pub mod thread;
+pub mod time;
 pub mod ucma;
 pub mod wake;
 
@@ -31,7 +33,6 @@ mod models;
 mod primitives;
 #[cfg(test)]
 use models::primitives;
-mod time;
 
 use abi::{Errno, Result};
 

@@ -85,12 +85,8 @@ pub fn isolate(keeps_stderr: bool) -> Result<()> {
 /// no without `/proc`, and while a thread of ours starts or ends.
 pub fn program_has_one() -> bool {
     let running = || CENSUS.existing().map_or(0, |census| census.running.load(SeqCst));
-    let (before, mut tasks) = (running(), MaybeUninit::<libc::stat>::uninit());
-    // SAFETY: stat fills `tasks` when it succeeds.
-    let links = unsafe {
-        let is_read = libc::stat(c"/proc/self/task".as_ptr(), tasks.as_mut_ptr()) == 0;
-        is_read.then(|| tasks.assume_init().st_nlink)
-    };
+    let before = running();
+    let links = fd::status_of(c"/proc/self/task").ok().map(|tasks| tasks.st_nlink);
     // The directory has two links, and one for each thread.
     links == Some((before % CHANGE + 3) as _) && running() == before
 }

@@ -10,6 +10,8 @@ pub mod netlink;
 pub mod path;
 pub mod peers;
 pub mod reject;
+pub mod settings;
+pub mod status;
 pub mod stream;
 pub mod tos;
 pub mod ucma;

@@ -65,6 +65,11 @@ pub fn usable(paths: &[ibv_path_data], sgid: [u8; 16], dgid: [u8; 16]) -> Option
     (known_mtu && data.path.sgid.raw == sgid && data.path.dgid.raw == dgid).then_some(*data)
 }
 
+/// The size that one of `IBV_MTU_*` stands for, or 0.
+pub fn mtu_bytes(code: u32) -> u16 {
+    if (1..=5).contains(&code) { 128 << code } else { 0 }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -27,6 +27,9 @@ fn parse_subnet(text: &str) -> Option<(u128, u32)> {
 }
 
 impl Rule {
+    /// In one list.
+    pub const MAX: usize = 256;
+
     /// The entries of a list, with the spaces around them taken off.
     pub fn entries(list: &[u8]) -> impl Iterator<Item = &[u8]> {
         let entries = list.split(|byte| b",\n".contains(byte)).map(<[u8]>::trim_ascii);

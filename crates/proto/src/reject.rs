@@ -5,6 +5,9 @@ pub const STALE_CONNECTION: i32 = 10;
 pub const BY_PROGRAM: i32 = 28;
 pub const VENDOR_OPTION: u8 = 35;
 
+/// For [`BY_PROGRAM`] without private data. Linux also sends that when no listener has the address.
+pub const OTHER_ADDRESS_OR_PROGRAM: &str = "its listener is on another address of that host, or the peer's program refused it: see \"rdma resource show cm_id\" there, and that program's log";
+
 /// A reason's name, and what a user can do about it.
 pub fn describe(reason: i32) -> (&'static str, &'static str) {
     const BUSY: &str = "the peer is short of resources: retry, or raise its limits";

@@ -84,6 +84,11 @@ impl Region {
         Ok(Self { mr: ManuallyDrop::new(mr), pages })
     }
 
+    /// Its length in whole pages.
+    pub fn pinned(&self) -> usize {
+        self.length().next_multiple_of(os::pages::page_size())
+    }
+
     /// A part beyond the region is a bug, and is cut off.
     #[inline]
     pub fn local(&self, offset: usize, length: usize) -> Local<'_> {

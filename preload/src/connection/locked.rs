@@ -107,6 +107,7 @@ impl<'a> Locked<'a> {
     pub fn set_names(&mut self, names: [SocketAddr; 2]) {
         self.state.names = Some(names);
         self.connection.set(Flags::RELAYED);
+        self.connection.listing().set_relayed();
         self.connection.set_pin(Reason::Loopback);
         self.withdraw();
         self.log(Ok("the peer speaks plain rsockets, through a relay"));
@@ -271,6 +272,7 @@ impl Locked<'_> {
             }
             None => {
                 tcp.reset();
+                self.connection.set(Flags::WAS_RESET);
                 self.connection.watches().for_each(|watch| watch.restore());
                 claims::mark_returned(tcp);
                 self.refuse(Reason::Reset, None);
@@ -424,6 +426,7 @@ impl Locked<'_> {
 
     fn stop_managing(&mut self) {
         self.connection.clear(Flags::MANAGED);
+        self.connection.listing().end_session();
         self.state.demand = None;
         self.connection.watches().for_each(|watch| watch.set().wakers().wake());
         self.news = !0;
@@ -451,6 +454,9 @@ impl Locked<'_> {
         self.stop_managing();
 
         let reason = session.reason().unwrap_or(Reason::Peer);
+        if reason == Reason::Reset {
+            self.connection.set(Flags::WAS_RESET);
+        }
         self.state.failed_proofs += u8::from(session.has_risked_digests());
         if session.has_moved() {
             self.state.failed_proofs = 0;
@@ -500,7 +506,11 @@ impl Locked<'_> {
             if news == !0 {
                 self.log_session();
             }
-            let needs_events = self.driver().is_some_and(|driver| driver.needs_events());
+            let listing = self.connection.listing();
+            let needs_events = self.driver().is_some_and(|driver| {
+                listing.follow(driver.machine(), driver.unposted());
+                driver.needs_events()
+            });
             if needs_events != self.state.demand.is_some() {
                 self.state.demand = needs_events.then(|| Demand::new(self.critical));
             }

@@ -11,6 +11,7 @@ use std::time::Duration;
 use os::log::{self, Level, info};
 use os::sync::Notifier;
 use os::thread;
+use os::time::now_ms;
 use proto::address::Address;
 use zerocopy::IntoBytes;
 
@@ -18,11 +19,11 @@ use crate::completions::Demand;
 use crate::hidden;
 use crate::journal::Journal;
 use crate::link::Link;
+use crate::listing::Listing;
 use crate::reason::Reason;
 use crate::session::Session;
 use crate::set::Watch;
 use crate::sys::lock::{InChild, Lock};
-use crate::sys::process::now_ms;
 use crate::sys::signals::Critical;
 use crate::sys::slab::{Pooled, Ref, Slab, Slot};
 use crate::sys::tcp::Tcp;
@@ -85,6 +86,8 @@ bitflags::bitflags! {
         /// Its peer in the kernel is a relay.
         const RELAYED = 1 << 12;
         const CLOSED = 1 << 13;
+        /// A session has ended in a reset.
+        const WAS_RESET = 1 << 14;
     }
 }
 
@@ -141,6 +144,7 @@ pub struct Connection {
     service: AtomicU32,
     target: [AtomicU32; 7],
     usage: Usage,
+    listing: Listing,
     watches: [Slot<Watch>; 2],
     changed: Notifier,
     wakers: Wakers,
@@ -172,6 +176,7 @@ impl Connection {
             let connection = Self::default();
             connection.fd.store(fd, Relaxed);
             connection.set(flags);
+            connection.listing.open(fd, false);
             connection
         })?;
         Self::add_descriptor(&connection, fd).then_some(connection)
@@ -205,6 +210,7 @@ impl Connection {
 
     pub fn set_fd(&self, fd: c_int) {
         self.fd.store(fd, SeqCst);
+        self.listing.set_fd(fd);
     }
 
     #[inline]
@@ -272,7 +278,11 @@ impl Connection {
     }
 
     pub fn set_pin(&self, reason: Reason) {
-        let _ = self.pin.compare_exchange(0, reason.code(), SeqCst, SeqCst);
+        if self.pin.compare_exchange(0, reason.code(), SeqCst, SeqCst).is_ok()
+            && !self.is(Flags::RELAYED)
+        {
+            self.listing.set_reason(reason);
+        }
     }
 
     #[inline]
@@ -295,6 +305,11 @@ impl Connection {
     #[inline]
     pub fn usage(&self) -> &Usage {
         &self.usage
+    }
+
+    #[inline]
+    pub fn listing(&self) -> &Listing {
+        &self.listing
     }
 
     /// Its registrations in sets that are still open.
@@ -333,13 +348,16 @@ impl Connection {
         self.state.lock(critical)
     }
 
-    /// Logs the transport, or why it is TCP, unless that is what the log last said.
+    /// Notes the transport, or why it is TCP, and logs it unless that is what the log last said.
     pub fn log(
         &self,
         critical: &Critical,
         peer: Option<SocketAddr>,
         transport: Result<&str, Reason>,
     ) {
+        if let Err(reason) = transport {
+            self.listing.set_reason(reason);
+        }
         let code = transport.map_or_else(Reason::code, |_| ON_RDMA);
         if log::enabled(Level::Info) && self.logged.swap(code, Relaxed) != code {
             match transport {
@@ -365,6 +383,12 @@ impl Connection {
         let mut words = [0_u32; 7];
         words.as_mut_bytes().iter_mut().zip(peer.bytes()).for_each(|(to, from)| *to = *from);
         self.target.iter().zip(words).for_each(|(place, word)| place.store(word, Relaxed));
+    }
+
+    /// For a forked child, once it has let go of its parent's table.
+    pub fn list_anew(&self) {
+        self.listing.open(self.tcp().0, self.is(Flags::RELAYED));
+        self.listing.set_reason(self.pin().unwrap_or(Reason::NotBusy));
     }
 
     /// The child has the parent's sockets, but none of its threads, links or locks.

@@ -8,6 +8,7 @@ use os::fork::PerProcess;
 use os::sync::Mutex;
 use os::{heap, net};
 use proto::address::Address;
+use proto::settings::RS_CONNECT_TIMEOUT_MS;
 use rdmacm::internal::socket::Blocking;
 
 use super::attach::{self, Dialed};
@@ -58,7 +59,7 @@ pub fn dial(local: &Address, peer: &Address) -> Result<Dialed, Reason> {
         return Err("RDMA does not reach the host");
     }
     let (state, local, peer) = (State::get()?, local.unmapped(), peer.unmapped());
-    let timeout = milliseconds(c"RS_CONNECT_TIMEOUT_MS").unwrap_or(DEFAULT_TIMEOUT);
+    let timeout = milliseconds(RS_CONNECT_TIMEOUT_MS).unwrap_or(DEFAULT_TIMEOUT);
     let (offer, outcome) = reply::channel().map_err(reason)?;
     let job = move || attach::offer(state, try_host(&local, &peer, timeout), offer);
     state.start(c"rspreload-relay", job)?;

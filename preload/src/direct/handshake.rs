@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use abi::Errno;
 use libc::POLLIN;
 use os::settings;
+use proto::settings::RS_CONNECT_TIMEOUT_MS;
 
 use super::attach::{self, Dialed, Offer};
 use super::dial;
@@ -47,7 +48,7 @@ pub fn handshake(fd: RawFd, is_server: bool) -> Result<Names, Reason> {
         return Err("no RDMA device serves the address");
     }
     let names = Names { local: local.unmapped(), peer: peer.unmapped() };
-    let timeout = milliseconds(c"RS_CONNECT_TIMEOUT_MS").unwrap_or(DEFAULT_TIMEOUT);
+    let timeout = milliseconds(RS_CONNECT_TIMEOUT_MS).unwrap_or(DEFAULT_TIMEOUT);
     let dialed =
         if is_server { invite(socket, names, timeout) } else { answer(socket, names, timeout) }?;
     // The disconnect sends a reset, which a server that still waits would take for a failure.

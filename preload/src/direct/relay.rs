@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 use abi::{Errno, Result};
 use libc::{IPPROTO_TCP, POLLIN, POLLOUT, POLLRDHUP, SOL_SOCKET, pollfd};
 use os::poll::readable;
+use proto::settings::RS_LINGER_MS;
 
 use super::dispatcher::RelayPermit;
 use super::label::{CLAIM_SIZE, GREETING, Label};
@@ -84,7 +85,7 @@ impl Relay {
         }
         if state.is_ending() {
             state.note_progress();
-            let begin = || (Instant::now(), milliseconds(c"RS_LINGER_MS"));
+            let begin = || (Instant::now(), milliseconds(RS_LINGER_MS));
             clock.ending.get_or_insert_with(begin);
         }
         [list[0].revents, list[1].revents]

@@ -10,6 +10,7 @@ use libc::{IPPROTO_IP, IPPROTO_IPV6, IPPROTO_TCP, SOL_SOCKET, pollfd};
 use os::fd;
 use os::log::Text;
 use proto::address::Address;
+use proto::settings::{RS_INLINE, RS_IWARP, RS_RQ_SIZE, RS_SQ_SIZE};
 use rdmacm::internal::socket::{self, Socket, Target};
 
 use super::names::{Names, Reason};
@@ -58,7 +59,7 @@ pub fn check_transport() -> std::result::Result<(), Reason> {
                 true;
         }
     });
-    if has_iwarp && !has_other && number(c"RS_IWARP").unwrap_or(0) == 0 {
+    if has_iwarp && !has_other && number(RS_IWARP).unwrap_or(0) == 0 {
         return Err("iWARP shares TCP's ports, and RS_IWARP is not set");
     }
     Ok(())
@@ -70,13 +71,10 @@ pub struct Rsocket(pub Socket);
 impl Rsocket {
     pub fn open(family: c_int, options: Options) -> Result<Self> {
         let socket = Self(Socket::open(family, libc::SOCK_STREAM, 0)?);
-        let sizes = [
-            (c"RS_SQ_SIZE", RDMA_SQSIZE),
-            (c"RS_RQ_SIZE", RDMA_RQSIZE),
-            (c"RS_INLINE", RDMA_INLINE),
-        ];
-        for (variable, name) in sizes {
-            if let Some(size) = number(variable).filter(|&size| size != 0) {
+        let sizes =
+            [(RS_SQ_SIZE, RDMA_SQSIZE), (RS_RQ_SIZE, RDMA_RQSIZE), (RS_INLINE, RDMA_INLINE)];
+        for (setting, name) in sizes {
+            if let Some(size) = number(setting).filter(|&size| size != 0) {
                 let _ = socket.set_option(SOL_RDMA, name, &size.to_ne_bytes());
             }
         }

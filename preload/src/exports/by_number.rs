@@ -3,6 +3,7 @@
 use std::ffi::{c_int, c_long};
 
 use abi::Errno;
+use proto::settings::RS_REFUSE_IO_URING;
 
 use super::descriptors::close_range_by;
 use super::{data, processes, sockets, status, waiting};
@@ -78,7 +79,7 @@ exports!(
                 call()
             }
             libc::SYS_io_uring_setup
-                if settings::number(c"RS_REFUSE_IO_URING").is_some_and(|it| it != 0) =>
+                if settings::number(RS_REFUSE_IO_URING).is_some_and(|it| it != 0) =>
             {
                 status(Err(Errno::ENOSYS))
             }

@@ -1,7 +1,6 @@
 //! Facts about this process.
 
 use std::ffi::{CStr, c_char, c_int};
-use std::mem::zeroed;
 use std::sync::atomic::{AtomicI32, Ordering};
 
 use abi::{Errno, Result};
@@ -35,18 +34,6 @@ pub fn is_main_thread() -> bool {
 /// It needs no library and no thread.
 pub fn sees_rdma_device() -> bool {
     os::fd::access(c"/dev/infiniband", libc::F_OK).is_ok()
-}
-
-/// Milliseconds since the boot, to within a tick.
-#[inline]
-pub fn now_ms() -> u64 {
-    // SAFETY: zeroes are a time, which outlives the call.
-    let now = unsafe {
-        let mut now = zeroed();
-        libc::clock_gettime(libc::CLOCK_MONOTONIC_COARSE, &mut now);
-        now
-    };
-    now.tv_sec as u64 * 1000 + now.tv_nsec as u64 / 1_000_000
 }
 
 pub fn random() -> Result<[u8; 8]> {

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use abi::cma::RDMA_CM_EVENT_DEVICE_REMOVAL;
 use libc::epoll_event;
 use os::table::Table;
+use os::time::now_ms;
 use os::{heap, log};
 use rdmacm::internal::cm::{Channel, RawEvent, device};
 
@@ -17,7 +18,6 @@ use super::turns::Turns;
 use crate::connection::{Connection, Locked, deliver_completions};
 use crate::reason::Reason;
 use crate::set::SETS;
-use crate::sys::process::now_ms;
 use crate::sys::signals::{self, Critical};
 use crate::sys::slab::Pooled;
 use crate::sys::{fd, wait};

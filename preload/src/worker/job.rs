@@ -137,6 +137,7 @@ impl Job {
         self.watch(venue, locked);
         if let Some(link) = locked.take_spent_link() {
             (self.spent, self.retry_at, self.has_link) = (Some(link), now + TICK / 5, false);
+            self.connection.listing().drop_link();
         }
     }
 
@@ -251,10 +252,12 @@ impl Job {
         let link = heap::boxed(Link::new(met.queues, rings)).map_err(meeting::reason_for)?;
         let marker =
             Frame::marker([link.qp().number(), met.peer_qp], link.receive_ring().remote(0, 0));
+        let pinned = link.pinned();
         let (machine, mut link) = (Migration::new(met.role, met.tag, marker), Some(link));
         let mut locked = Locked::new(&connection, venue.critical);
         locked.start_session(&request, machine, &mut link)?;
         self.has_link = true;
+        self.meeting.as_ref().inspect(|it| connection.listing().set_link(it.route(), pinned));
         self.watch(venue, &locked);
         Ok(())
     }

@@ -10,7 +10,7 @@ use os::heap::Shared;
 use proto::address::Address;
 use proto::migration::Role;
 use proto::migration::wire::{self, Tag, Tuple};
-use rdmacm::internal::cm::{Device, Id, Offer, Param, Placement, QueuePair, RawEvent};
+use rdmacm::internal::cm::{Device, Id, Offer, Param, Placement, QueuePair, RawEvent, Route};
 use rdmacm::internal::diagnose::{self, Failure};
 
 use crate::connection::Request;
@@ -117,6 +117,10 @@ impl Meeting {
 
     pub fn owns(&self, raw: &RawEvent) -> bool {
         raw.uid() == self.id.uid()
+    }
+
+    pub fn route(&self) -> &Route {
+        self.id.route()
     }
 
     fn device(&self) -> Result<&Shared<Device>> {

@@ -22,6 +22,12 @@ pub fn access(path: &CStr, mode: c_int) -> Result<()> {
         .map(drop)
 }
 
+pub fn status_of(path: &CStr) -> Result<libc::stat> {
+    let mut status = MaybeUninit::uninit();
+    // SAFETY: the path is a C string, and stat fills `status` when it succeeds.
+    unsafe { checked(libc::stat(path.as_ptr(), status.as_mut_ptr())).map(|_| status.assume_init()) }
+}
+
 /// The number at the start of a file. `Ok(None)` if there is something else.
 pub fn read_number(path: &CStr) -> Result<Option<u32>> {
     read_file(path, &mut [0; 256]).map(first_number)

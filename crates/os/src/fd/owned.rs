@@ -23,8 +23,12 @@ impl Fd {
     }
 
     pub fn open(path: &CStr, flags: c_int) -> Result<Self> {
+        Self::open_with_mode(path, flags, 0o666)
+    }
+
+    pub fn open_with_mode(path: &CStr, flags: c_int, mode: libc::c_uint) -> Result<Self> {
         // SAFETY: the path is a C string.
-        Self::opened(unsafe { libc::open(path.as_ptr(), flags | libc::O_CLOEXEC, 0o666) })
+        Self::opened(unsafe { libc::open(path.as_ptr(), flags | libc::O_CLOEXEC, mode) })
     }
 
     pub fn raw(&self) -> RawFd {

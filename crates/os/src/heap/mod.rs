@@ -1,7 +1,9 @@
 //! Allocation that fails with ENOMEM where std's would abort the program.
 
 mod fallible;
+mod permanent;
 mod shared;
 
 pub use fallible::{boxed, collect, push};
+pub use permanent::{bytes_forever, forever};
 pub use shared::Shared;

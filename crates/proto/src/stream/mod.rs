@@ -157,6 +157,10 @@ impl Machine {
         self.accepted
     }
 
+    pub fn consumed(&self) -> u64 {
+        self.consumed
+    }
+
     pub fn works_started(&self) -> u64 {
         self.flight.started()
     }

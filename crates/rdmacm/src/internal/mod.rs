@@ -7,3 +7,4 @@ pub mod cm;
 pub mod diagnose;
 pub mod resolve;
 pub mod socket;
+pub mod watchdog;

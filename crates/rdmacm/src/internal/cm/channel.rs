@@ -6,8 +6,8 @@ use abi::Errno;
 use abi::ucma::RDMA_USER_CM_MAX_ABI_VERSION;
 use os::fd::{self, Fd, format_path};
 use os::fork::PerProcess;
-use os::net;
 use os::sync::Mutex;
+use os::{net, status};
 use proto::netlink;
 use verbs::DeviceList;
 use zerocopy::IntoBytes;
@@ -25,6 +25,7 @@ pub struct Channel(Fd);
 impl Channel {
     pub fn open() -> Result<Self> {
         device::require_any()?;
+        status::open();
         let known = *NODE.lock()?;
         // The module may have been reloaded since, with another device number.
         match known.map(|node| node.open()) {
@@ -47,6 +48,12 @@ impl Channel {
     /// Leaves the descriptor to the caller.
     pub fn into_raw(self) -> RawFd {
         self.0.into_raw()
+    }
+
+    /// False if the program has closed the descriptor, and its number is another kind of file's.
+    pub(super) fn may_be(fd: RawFd) -> bool {
+        let node = NODE.lock().ok().and_then(|node| *node);
+        node.zip(fd::status(fd).ok()).is_some_and(|(node, status)| node.has(&status))
     }
 
     /// The kernel takes commands only from threads that share the very credentials under which
@@ -118,13 +125,11 @@ impl Node {
     fn open_at(&self, path: &[u8]) -> abi::Result<Fd> {
         let path = std::ffi::CStr::from_bytes_until_nul(path).map_err(|_| Errno::EINVAL)?;
         let file = Fd::open(path, libc::O_RDWR)?;
-        let status = fd::status(file.raw())?;
+        if self.has(&fd::status(file.raw())?) { Ok(file) } else { Err(Errno::ENODEV) }
+    }
+
+    fn has(&self, status: &libc::stat) -> bool {
         let number = (libc::major(status.st_rdev), libc::minor(status.st_rdev));
-        let is_device = status.st_mode & libc::S_IFMT == libc::S_IFCHR;
-        if is_device && self.number.is_none_or(|ours| ours == number) {
-            Ok(file)
-        } else {
-            Err(Errno::ENODEV)
-        }
+        status.st_mode & libc::S_IFMT == libc::S_IFCHR && self.number.is_none_or(|it| it == number)
     }
 }

@@ -3,6 +3,7 @@
 use std::cell::Cell;
 use std::ffi::c_int;
 use std::sync::atomic::{AtomicU32, Ordering};
+use std::time::{Duration, Instant};
 
 use abi::Errno;
 use abi::verbs::*;
@@ -53,6 +54,8 @@ pub struct Device {
     limits: ibv_device_attr,
     /// Devices do not publish how much they take inline, so this falls as they refuse.
     inline_limit: AtomicU32,
+    /// For each port: since when it is down, and when to look again.
+    outages: Mutex<Vec<(Option<Instant>, Instant)>>,
 }
 
 /// The next size to try. Adapters' limits include 96, 48, 32 and 0.
@@ -85,6 +88,7 @@ impl Device {
             link_layers,
             limits,
             inline_limit: AtomicU32::new(u32::MAX),
+            outages: Mutex::default(),
         })
     }
 
@@ -117,6 +121,26 @@ impl Device {
 
     pub fn port_is_down(&self, port: u8) -> bool {
         self.context.query_port(port).is_ok_and(|port| port.state < IBV_PORT_ACTIVE)
+    }
+
+    /// Since when the port is down, and when that is next found out. The device is asked once in a
+    /// `period`, however many ids want to know.
+    pub(super) fn outage(
+        &self,
+        port: u8,
+        now: Instant,
+        period: Duration,
+    ) -> (Option<Instant>, Instant) {
+        let mut outages = self.outages.lock();
+        while outages.len() <= port.into() && heap::push(&mut outages, (None, now)).is_ok() {}
+        let Some((since, next_look)) = outages.get_mut(usize::from(port)) else {
+            return (None, now + period);
+        };
+        if now >= *next_look {
+            *since = self.port_is_down(port).then(|| since.unwrap_or(now));
+            *next_look = now + period;
+        }
+        (*since, *next_look)
     }
 
     /// Makes a QP, which may take less inline than `cap` asks for.

@@ -16,7 +16,7 @@ use super::kernel::{self, KernelId};
 use crate::internal::diagnose::{Failure, Problem};
 
 /// An id's uid is a multiple of four, and a multicast group's is odd. This is added to an id's for
-/// the second kernel id that reports its fail-over.
+/// the second kernel id that wakes its owner; see `alarm`.
 pub(super) const WAKEUP_TAG: u64 = 2;
 
 /// A uid for an id whose owner has no address to name it by. None is given twice.
@@ -196,6 +196,11 @@ impl<'a> Event<'a> {
     pub(super) fn explain_by_kind(&mut self) {
         let problem = match (self.kind, self.status) {
             _ if self.failure.is_some() || self.is_neighbour_change => return,
+            (RDMA_CM_EVENT_REJECTED, reject::BY_PROGRAM)
+                if self.private_data().iter().all(|&byte| byte == 0) =>
+            {
+                Problem::RejectedWithoutData
+            }
             (RDMA_CM_EVENT_REJECTED, reason @ 1..) => Problem::Rejected(reason),
             // iWARP passes on TCP's errors, and a datagram service has statuses of its own.
             (RDMA_CM_EVENT_REJECTED, status) if status == -libc::ECONNREFUSED => {

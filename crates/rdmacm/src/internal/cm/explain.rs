@@ -7,8 +7,8 @@ use std::fmt::Display;
 use abi::Errno;
 use abi::cma::RDMA_PS_TCP;
 use abi::verbs::IBV_QPT_RC;
-use os::log::{Text, investigate, warning};
-use os::{fd, net};
+use os::log::{self, Text, investigate, warning};
+use os::{fd, net, status};
 use proto::address::Address;
 
 use super::channel::Channel;
@@ -22,8 +22,19 @@ pub fn diagnosis(failure: &Failure) -> Option<Diagnosis> {
     Errno::preserving(|| diagnose::diagnose(failure, &ThisHost::default()))
 }
 
-/// Logs the diagnosis of a failure of `subject`. It costs nothing while warnings are off.
+pub fn is_in_network_namespace() -> bool {
+    diagnose::is_in_network_namespace(&ThisHost::default())
+}
+
+fn count(failure: &Failure) {
+    if let Some(name) = failure.name().filter(|_| !log::expects_failures()) {
+        status::count_failure(name, failure.errno());
+    }
+}
+
+/// Counts a failure of `subject`, and logs its diagnosis if warnings are on.
 pub fn warn(subject: impl Display, failure: &Failure) {
+    count(failure);
     investigate(|| {
         if let Some(diagnosis) = diagnosis(failure) {
             warning!("{subject}: {diagnosis}");
@@ -33,6 +44,7 @@ pub fn warn(subject: impl Display, failure: &Failure) {
 
 /// As [`warn`], for a failure that is no id's.
 pub fn warn_alone(failure: &Failure) {
+    count(failure);
     investigate(|| {
         if let Some(diagnosis) = diagnosis(failure) {
             warning!("{diagnosis}");

@@ -11,21 +11,25 @@ use abi::verbs::{IBV_QPS_INIT, IBV_QPT_RC, IBV_QPT_UD, ibv_ece, ibv_qp_state, ib
 use os::heap;
 use os::log::{debug, info, warning};
 use proto::address::Address;
+use proto::status::{Record, State};
 use proto::ucma;
 use zerocopy::{FromBytes, FromZeros};
 
+use super::alarm::{Cause, Target};
 use super::event::{Event, EventName, Param, RawEvent};
-use super::fail_over::FailOver;
 use super::kernel::{KernelId, Paths};
+use super::listing::Listing;
 use super::lookup::Lookup;
 use super::multicast::{Groups, Membership};
 use super::names::Names;
 use super::offer::{Limits, Message, Offer};
 use super::phase::Phase;
+use super::policy::Retries;
 use super::qp::{self, QpSetup, Transition};
 use super::queue_pair::QueuePair;
 use super::route::{Changes, Route};
 use super::route_query::{RouteChoice, RouteQuery};
+use super::supervision::Supervision;
 use super::{explain, policy};
 use crate::internal::diagnose::{Explain, Failure, Problem, Result};
 use crate::internal::resolve::AddrInfo;
@@ -40,7 +44,10 @@ pub struct Id {
     route: Route,
     qp_setup: QpSetup,
     tos: Option<u8>,
-    fail_over: FailOver,
+    /// The program's own choice, for this id or its listener.
+    ack_timeout: Option<u8>,
+    supervision: Supervision,
+    listing: Listing,
     groups: Groups,
     lookup: Lookup,
     /// Requests that were queued when a listener migrated still belong to one of these.
@@ -51,6 +58,9 @@ pub struct Id {
     connect_prefix: Vec<u8>,
     /// We reported CONNECT_ERROR, so the peer's reaction to it is not reported.
     has_failed: bool,
+    /// We reported UNREACHABLE, while the kernel still tries.
+    has_timed_out: bool,
+    is_disconnecting: bool,
     was_disconnected: bool,
 }
 
@@ -79,13 +89,17 @@ impl Id {
             route: Route::new(uid),
             qp_setup: QpSetup::default(),
             tos: None,
-            fail_over: FailOver::default(),
+            ack_timeout: None,
+            supervision: Supervision::default(),
+            listing: Listing::default(),
             groups: Groups::default(),
             lookup: Lookup::Idle,
             former_channels: Vec::new(),
             requested_depths: (0, 0),
             connect_prefix: Vec::new(),
             has_failed: false,
+            has_timed_out: false,
+            is_disconnecting: false,
             was_disconnected: false,
         }
     }
@@ -111,6 +125,7 @@ impl Id {
         debug_assert!(self.kernel.is_none());
         let kernel = KernelId::create(channel, self.uid(), self.port_space, self.qp_type);
         self.kernel = Some(kernel.explain(|| Problem::CreateId)?);
+        self.route.take_serial();
         debug!("{}: created in port space {:#x}", self.names(), self.port_space);
         Ok(())
     }
@@ -119,7 +134,8 @@ impl Id {
     pub fn destroy(&mut self) -> abi::Result<u32> {
         let reported = self.kernel()?.destroy()?;
         self.kernel = None;
-        self.fail_over.end_wakeup();
+        self.supervision.stop();
+        self.listing.change(State::Destroyed);
         Ok(reported)
     }
 
@@ -131,18 +147,37 @@ impl Id {
         }
         let reported = kernel.migrate(channel)?;
         self.kernel = Some(kernel.on(channel));
-        self.fail_over.migrate(channel);
+        self.supervision.follow(channel, false);
         Ok(reported)
     }
 
     /// A C program can put another descriptor in its channel, and another QP type in its id.
     pub fn follow_program(&mut self, channel: RawFd, qp_type: ibv_qp_type) {
-        self.kernel = self.kernel.map(|kernel| kernel.on(channel));
+        if let Some(kernel) = self.kernel.filter(|kernel| kernel.channel() != channel) {
+            self.kernel = Some(kernel.on(channel));
+            self.supervision.follow(channel, true);
+        }
         self.qp_type = qp_type;
     }
 
     fn kernel(&self) -> abi::Result<KernelId> {
         self.kernel.ok_or(Errno::EINVAL)
+    }
+
+    fn target(&self, kernel: KernelId) -> Target {
+        Target { channel: kernel.channel(), uid: self.uid() }
+    }
+
+    /// Where a socket adds its counts, for as long as this id lives.
+    pub fn record(&self) -> &'static Record {
+        self.listing.record()
+    }
+
+    /// A datagram id makes no connections, so it is listed only as a listener or with its QP.
+    fn show(&self, state: State) {
+        if !self.is_datagram() || matches!(state, State::Listening | State::Datagram) {
+            self.listing.show(state, &self.route);
+        }
     }
 
     pub fn uid(&self) -> u64 {
@@ -189,11 +224,18 @@ impl Id {
             }
             (RDMA_OPTION_EXT, RDMA_OPTION_EXT_PRIORITY, _) => return Err(Errno::EINVAL),
             (RDMA_OPTION_EXT, RDMA_OPTION_EXT_HIGH_AVAILABILITY, _) => {
-                self.fail_over.set_disconnects(match c_int::read_from_bytes(value) {
-                    Ok(RDMA_ALIGN_WITH_NETDEVICE) => false,
-                    Ok(RDMA_DISCONNECT_ON_NETDEVICE_CHANGE) => true,
-                    _ => return Err(Errno::EINVAL),
-                });
+                self.supervision.set_disconnects_on_fail_over(
+                    match c_int::read_from_bytes(value) {
+                        Ok(RDMA_ALIGN_WITH_NETDEVICE) => false,
+                        Ok(RDMA_DISCONNECT_ON_NETDEVICE_CHANGE) => true,
+                        _ => return Err(Errno::EINVAL),
+                    },
+                );
+            }
+            (RDMA_OPTION_ID, RDMA_OPTION_ID_ACK_TIMEOUT, &[timeout]) => {
+                self.kernel()?.set_option(level, name, value)?;
+                self.ack_timeout = Some(timeout);
+                self.choose_retries()?;
             }
             (RDMA_OPTION_IB, RDMA_OPTION_IB_PATH, _) => {
                 self.kernel()?.set_option(level, name, value)?;
@@ -212,10 +254,34 @@ impl Id {
 
     /// Applies `RDMACM_TOS` for a service's port, unless the program has chosen.
     pub fn apply_configured_tos(&mut self, port: Option<u16>) -> abi::Result<()> {
-        match policy::tos_for(port.unwrap_or(0))? {
+        match policy::get()?.tos.as_ref().and_then(|rules| rules.for_port(port.unwrap_or(0))) {
             Some(tos) if self.tos.is_none() => self.set_tos(tos),
             _ => Ok(()),
         }
+    }
+
+    /// The kernel gives a request none of its listener's ACK time-out, so we put it in the QP.
+    fn choose_retries(&mut self) -> abi::Result<Retries> {
+        let configured = policy::get()?.retries;
+        let ack_timeout = self.ack_timeout.or(configured.ack_timeout);
+        self.route.set_retries(Retries { ack_timeout, ..configured });
+        Ok(self.route.retries())
+    }
+
+    /// The peer's QP takes its counts from our offer.
+    fn with_retries<'a>(&mut self, offer: Option<&Offer<'a>>) -> abi::Result<Offer<'a>> {
+        let (offer, retries) = (offer.copied().unwrap_or_default(), self.choose_retries()?);
+        Ok(Offer {
+            retry_count: retries.count.unwrap_or(offer.retry_count),
+            rnr_retry_count: retries.rnr_count.unwrap_or(offer.rnr_retry_count),
+            ..offer
+        })
+    }
+
+    /// `call` gets the uid, on a thread of ours, when `RDMACM_LINK_DOWN_MS` has run out. It is for
+    /// an owner that may fetch no event, and should lead to [`Self::disconnect_if_link_is_down`].
+    pub fn set_on_link_down(&mut self, call: fn(u64)) {
+        self.supervision.set_on_link_down(call);
     }
 
     fn chosen_tos(&self) -> Option<u8> {
@@ -237,6 +303,7 @@ impl Id {
         self.phase = Phase::Listening;
         // Listening binds an unbound id.
         self.route.store_binding(&kernel.binding()?)?;
+        self.show(State::Listening);
         info!("{}: listening", self.names());
         if let Some(address) = &self.route.source()
             && address.ip().is_some_and(|ip| ip.to_canonical().is_loopback())
@@ -263,6 +330,7 @@ impl Id {
             }
         })?;
         self.route.set_destination(peer);
+        self.show(State::Resolving);
         Ok(())
     }
 
@@ -277,6 +345,7 @@ impl Id {
     pub fn resolve_route(&mut self, choice: &RouteChoice<'_>) -> Result<()> {
         choice.start(self.kernel()?, &self.route, self.chosen_tos().is_some())?;
         self.phase = Phase::Routed;
+        self.show(State::Resolving);
         Ok(())
     }
 
@@ -290,7 +359,12 @@ impl Id {
     /// Brings a new QP to INIT, or a datagram QP all the way to RTS.
     pub fn initialise_qp(&mut self, qp: &dyn QueuePair) -> abi::Result<()> {
         let (kernel, is_datagram) = (self.kernel()?, self.is_datagram());
-        self.qp_setup.initialise(qp, kernel, &mut self.route, is_datagram)
+        self.qp_setup.initialise(qp, kernel, &mut self.route, is_datagram)?;
+        if is_datagram {
+            self.route.qp_path_mut().qp = qp.number();
+            self.show(State::Datagram);
+        }
+        Ok(())
     }
 
     /// Call it before the QP is destroyed.
@@ -334,9 +408,23 @@ impl Id {
             return Err(Failure::new(Errno::EINVAL, Problem::NoQp("connect")));
         }
         let limits = self.limits().explain(|| Problem::TooEarly("connect"))?;
-        let (offer, ceilings) = (offer.copied().unwrap_or_default(), (u8::MAX, u8::MAX));
+        let (offer, ceilings) = (self.with_retries(offer)?, (u8::MAX, u8::MAX));
         let param = limits.encode(Message::Request, &offer, &self.connect_prefix, ceilings, qp)?;
-        self.kernel()?.connect(param, self.qp_setup.request_ece()).explain(|| Problem::Connect)?;
+        let kernel = self.kernel()?;
+        // A second connect is refused, and must leave the limits of the first alone.
+        let is_first = self.phase < Phase::Connecting;
+        if is_first {
+            self.supervision.limit_connect(self.target(kernel), &self.route)?;
+        }
+        if let Err(error) = kernel.connect(param, self.qp_setup.request_ece()) {
+            if is_first {
+                self.supervision.stop();
+            }
+            return Err(Failure::new(error, Problem::Connect));
+        }
+        self.supervision.await_peer("the reply to its request", self.target(kernel), &self.route);
+        self.route.qp_path_mut().qp = param.qp_num;
+        self.show(State::Connecting);
         self.connect_prefix = Vec::new();
         self.phase = Phase::Connecting;
         Ok(())
@@ -351,7 +439,7 @@ impl Id {
         if offer.is_none() && qp.is_none() {
             return Err(Failure::new(Errno::EINVAL, Problem::NoQp("accept")));
         }
-        let offer = offer.copied().unwrap_or_default();
+        let offer = self.with_retries(offer)?;
         let param =
             self.limits()?.encode(Message::Reply, &offer, &[], self.requested_depths, qp)?;
         let kernel = self.kernel()?;
@@ -365,6 +453,13 @@ impl Id {
         }
         if !self.is_datagram() {
             self.phase = Phase::Connecting;
+            self.supervision.await_peer(
+                "the client's confirmation",
+                self.target(kernel),
+                &self.route,
+            );
+            self.route.qp_path_mut().qp = param.qp_num;
+            self.show(State::Accepting);
         }
         Ok(())
     }
@@ -372,13 +467,19 @@ impl Id {
     /// A `reason` of zero says that the program refused.
     pub fn reject(&mut self, reason: u8, private_data: &[u8]) -> Result<()> {
         let data = self.limits()?.private_data(Message::Reject, &[private_data])?;
-        Ok(self.kernel()?.reject(reason, data)?)
+        self.kernel()?.reject(reason, data)?;
+        self.listing.change(State::Failed);
+        Ok(())
     }
 
     /// Completes a connection whose QP the program has moved by itself.
     pub fn establish(&mut self) -> abi::Result<()> {
-        self.kernel()?.establish()?;
+        let kernel = self.kernel()?;
+        kernel.establish()?;
         self.phase = Phase::Established;
+        self.supervision.watch_link(self.target(kernel), &self.route);
+        self.show(State::Established);
+        self.log_event(&Event::bare(RDMA_CM_EVENT_ESTABLISHED));
         Ok(())
     }
 
@@ -386,11 +487,27 @@ impl Id {
         self.kernel()?.notify(event)
     }
 
-    pub fn disconnect(&self, qp: Option<&dyn QueuePair>) -> abi::Result<()> {
+    pub fn disconnect(&mut self, qp: Option<&dyn QueuePair>) -> abi::Result<()> {
         qp::stop(qp, &self.route)?;
         self.kernel()?.disconnect()?;
+        self.is_disconnecting = true;
+        if self.phase == Phase::Established {
+            self.listing.change(State::Disconnecting);
+        }
         info!("{}: disconnecting", self.names());
         Ok(())
+    }
+
+    /// Once the program has disconnected, its QP may be gone.
+    pub fn disconnect_if_link_is_down(&mut self, qp: Option<&dyn QueuePair>) {
+        if let Some(Cause::LinkDown(limit)) = self.supervision.due_alarm()
+            && !std::mem::replace(&mut self.is_disconnecting, true)
+        {
+            let _ = self.disconnect(qp);
+            // iWARP would drain, which needs the link.
+            qp::flush(qp);
+            explain::warn(self.names(), &Failure::new(Errno::ENETDOWN, Problem::LinkDown(limit)));
+        }
     }
 }
 
@@ -493,6 +610,7 @@ impl Id {
 
         let placement = place()?;
         let mut id = Self::detached(placement.uid, self.port_space, self.qp_type);
+        id.route.take_serial();
         id.route.store_binding(&binding)?;
         id.route.store_paths(paths.as_slice())?;
         let target = placement.channel.unwrap_or(own_channel);
@@ -508,7 +626,10 @@ impl Id {
         id.qp_setup.set_remote_ece(raw.ece());
         id.route.store_gids(gids);
         id.route.inherit_class(self.tos.unwrap_or(0));
-        id.fail_over = self.fail_over.for_request();
+        id.supervision = self.supervision.for_request();
+        id.ack_timeout = self.ack_timeout;
+        id.choose_retries()?;
+        id.show(State::Requested);
         Ok(id)
     }
 
@@ -522,22 +643,47 @@ impl Id {
         debug_assert!(!raw.is_request());
         let mut event = match raw.is_wakeup() {
             false => raw.decode(self.is_datagram()),
-            true if self.fail_over.end_wakeup() => Event::bare(RDMA_CM_EVENT_DISCONNECTED),
-            // The kernel's own disconnect came first.
-            true => return None,
+            true => self.event_for_wakeup(qp)?,
         };
         // Another thread may have destroyed the id since the kernel gave us its event.
         let kernel = self.kernel?;
-        if !self.react(kernel, raw, &mut event, qp) {
+        if !raw.is_wakeup() && !self.react(kernel, raw, &mut event, qp) {
             return None;
         }
         if !event.is_neighbour_change {
-            let has_time_wait = self.route.has_ib_transport();
-            self.phase = self.phase.after(event.kind, self.is_datagram(), has_time_wait);
+            self.advance(kernel, event.kind);
         }
         event.explain_by_kind();
         self.log_event(&event);
         Some(event)
+    }
+
+    /// `None` if the kernel's own event came first.
+    fn event_for_wakeup(&mut self, qp: Option<&dyn QueuePair>) -> Option<Event<'static>> {
+        let Cause::Unanswered(limit) = self.supervision.due_alarm()? else {
+            self.disconnect_if_link_is_down(qp);
+            self.was_disconnected = true;
+            return Some(Event::bare(RDMA_CM_EVENT_DISCONNECTED));
+        };
+        self.has_timed_out = true;
+        let mut event = Event::bare(RDMA_CM_EVENT_UNREACHABLE);
+        event.status = -libc::ETIMEDOUT;
+        event.explain(Problem::Unanswered(limit));
+        Some(event)
+    }
+
+    fn advance(&mut self, kernel: KernelId, event: rdma_cm_event_type) {
+        let (before, is_datagram) = (self.phase, self.is_datagram());
+        self.phase = before.after(event, is_datagram, self.route.has_ib_transport());
+        if self.phase != before || event == RDMA_CM_EVENT_CONNECT_RESPONSE {
+            self.supervision.stop();
+        }
+        if self.phase != before && self.phase == Phase::Established {
+            self.supervision.watch_link(self.target(kernel), &self.route);
+        }
+        if !is_datagram {
+            self.listing.follow(event, &self.route);
+        }
     }
 
     /// False if the owner is not to see the event.
@@ -549,6 +695,18 @@ impl Id {
         qp: Option<&dyn QueuePair>,
     ) -> bool {
         match event.kind {
+            // A server that answers too late must not be left with half a connection.
+            RDMA_CM_EVENT_CONNECT_RESPONSE..=RDMA_CM_EVENT_DISCONNECTED
+            | RDMA_CM_EVENT_TIMEWAIT_EXIT
+                if self.has_timed_out =>
+            {
+                let _ = match event.kind {
+                    RDMA_CM_EVENT_CONNECT_RESPONSE => kernel.reject(0, ([0; _], 0)),
+                    RDMA_CM_EVENT_ESTABLISHED => kernel.disconnect(),
+                    _ => Ok(()),
+                };
+                return false;
+            }
             RDMA_CM_EVENT_ADDR_RESOLVED => {
                 event.fail_on(self.route.load_address(kernel), RDMA_CM_EVENT_ADDR_ERROR);
                 self.explain_address_error(event, false);
@@ -573,12 +731,9 @@ impl Id {
             }
             RDMA_CM_EVENT_CONNECT_RESPONSE => self.qp_setup.set_remote_ece(raw.ece()),
             RDMA_CM_EVENT_REJECTED | RDMA_CM_EVENT_DISCONNECTED if self.has_failed => return false,
-            // After a fail-over it has been reported already.
+            // After a wake-up it has been reported already.
             RDMA_CM_EVENT_DISCONNECTED if self.was_disconnected => return false,
-            RDMA_CM_EVENT_DISCONNECTED => {
-                self.was_disconnected = true;
-                self.fail_over.end_wakeup();
-            }
+            RDMA_CM_EVENT_DISCONNECTED => self.was_disconnected = true,
             RDMA_CM_EVENT_REJECTED => qp::flush(qp),
             RDMA_CM_EVENT_UNREACHABLE => event.is_neighbour_change = self.is_still_alive(kernel),
             RDMA_CM_EVENT_MULTICAST_JOIN | RDMA_CM_EVENT_MULTICAST_ERROR => {
@@ -622,10 +777,10 @@ impl Id {
     }
 
     fn follow_fail_over(&mut self, kernel: KernelId, qp: Option<&dyn QueuePair>) {
-        if self.fail_over.should_disconnect() && self.phase == Phase::Established {
+        if self.phase == Phase::Established && self.supervision.disconnects_on_fail_over() {
             let started = self
                 .disconnect(qp)
-                .and_then(|()| self.fail_over.start_wakeup(kernel.channel(), self.uid()));
+                .and_then(|()| self.supervision.report_fail_over(self.target(kernel)));
             let id = self.names();
             match started {
                 Ok(()) => info!("{id}: disconnected because its interface failed over"),
@@ -639,7 +794,9 @@ impl Id {
         let news = match event.kind {
             _ if let Some(failure) = &event.failure => return explain::warn(self.names(), failure),
             _ if event.is_neighbour_change => "its next hop has another link address",
-            RDMA_CM_EVENT_ESTABLISHED => "connected",
+            RDMA_CM_EVENT_ESTABLISHED => {
+                return info!("{}: connected{}", self.names(), self.route.qp_path());
+            }
             RDMA_CM_EVENT_DISCONNECTED => "disconnected",
             RDMA_CM_EVENT_ADDR_CHANGE => "its interface failed over",
             _ => return,

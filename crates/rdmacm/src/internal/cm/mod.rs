@@ -5,13 +5,14 @@
 //! [`explain::warn`]; only events are logged here.
 
 pub mod addrinfo;
+mod alarm;
 mod channel;
 pub mod device;
 mod event;
 pub mod explain;
-mod fail_over;
 mod id;
 mod kernel;
+mod listing;
 mod lookup;
 mod multicast;
 mod names;
@@ -23,7 +24,9 @@ mod queue_pair;
 mod route;
 mod route_query;
 mod service_level;
+mod supervision;
 
+pub use alarm::disarm_all_on;
 pub use channel::Channel;
 pub use device::Device;
 pub use event::{Event, EventName, Param, RawEvent, fresh_uid};

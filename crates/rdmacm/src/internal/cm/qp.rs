@@ -39,6 +39,20 @@ impl Transition {
             reply.ah_attr.grh.traffic_class = class;
             reply.ah_attr.sl = level.unwrap_or(reply.ah_attr.sl);
         }
+        if mask & IBV_QP_AV != 0 {
+            let path = route.qp_path_mut();
+            path.peer_qp = reply.dest_qp_num;
+            path.gid_index = (reply.ah_attr.is_global != 0).then_some(reply.ah_attr.grh.sgid_index);
+            path.mtu_bytes = proto::path::mtu_bytes(reply.path_mtu);
+        }
+        let retries = route.retries();
+        for (bit, chosen, attribute) in [
+            (IBV_QP_TIMEOUT, retries.ack_timeout, &mut reply.timeout),
+            (IBV_QP_RETRY_CNT, retries.count, &mut reply.retry_cnt),
+            (IBV_QP_RNR_RETRY, retries.rnr_count, &mut reply.rnr_retry),
+        ] {
+            *attribute = chosen.filter(|_| mask & bit != 0).unwrap_or(*attribute);
+        }
         let mut transition = Self { mask, ..Self::bare(state, 0) };
         verbs::unmarshal_qp_attr(&mut transition.attr, &reply);
         transition

@@ -1,5 +1,6 @@
 //! What is known of an id's ends: its addresses, its port and the paths between them.
 
+use std::fmt;
 use std::net::Ipv6Addr;
 
 use abi::Errno;
@@ -12,7 +13,8 @@ use proto::path;
 
 use super::device::{self, Device};
 use super::kernel::{Binding, KernelId};
-use super::names::Names;
+use super::names::{Names, QpPath};
+use super::policy::Retries;
 use super::service_level;
 use crate::internal::diagnose::{Endpoint, Problem, Result};
 
@@ -33,6 +35,7 @@ bitflags::bitflags! {
 pub struct Route {
     /// The id's.
     uid: u64,
+    serial: u64,
     source: Option<Endpoint>,
     destination: Option<Endpoint>,
     device: Option<Shared<Device>>,
@@ -42,6 +45,8 @@ pub struct Route {
     paths: Vec<ibv_sa_path_rec>,
     /// The listener's type of service, for a request that came without one.
     reply_class: Option<u8>,
+    qp_path: QpPath,
+    retries: Retries,
     changes: Changes,
 }
 
@@ -49,6 +54,7 @@ impl Route {
     pub(super) fn new(uid: u64) -> Self {
         Self {
             uid,
+            serial: 0,
             source: None,
             destination: None,
             device: None,
@@ -57,6 +63,8 @@ impl Route {
             gids: [[0; 16]; 2],
             paths: Vec::new(),
             reply_class: None,
+            qp_path: QpPath::default(),
+            retries: Retries::default(),
             changes: Changes::empty(),
         }
     }
@@ -67,6 +75,26 @@ impl Route {
 
     pub(super) fn set_uid(&mut self, uid: u64) {
         self.uid = uid;
+    }
+
+    pub(super) fn take_serial(&mut self) {
+        self.serial = os::status::next_serial();
+    }
+
+    pub fn qp_path(&self) -> QpPath {
+        self.qp_path
+    }
+
+    pub(super) fn qp_path_mut(&mut self) -> &mut QpPath {
+        &mut self.qp_path
+    }
+
+    pub(super) fn retries(&self) -> Retries {
+        self.retries
+    }
+
+    pub(super) fn set_retries(&mut self, retries: Retries) {
+        self.retries = retries;
     }
 
     pub fn source(&self) -> Option<Address> {
@@ -103,7 +131,7 @@ impl Route {
 
     pub fn names(&self) -> Names {
         let port = self.device.as_ref().map(|device| (device.name(), self.port));
-        Names { uid: self.uid, source: self.source(), destination: self.destination(), port }
+        Names { serial: self.serial, source: self.source(), destination: self.destination(), port }
     }
 
     /// InfiniBand or RoCE, and not iWARP.
@@ -170,15 +198,18 @@ impl Route {
         self.paths.extend(packed.iter().map(path::unpack));
         self.changes |= Changes::PATHS;
         for path in self.paths() {
+            let lid = fmt::from_fn(|out| match self.is_on_infiniband() {
+                true => write!(out, ", LID {}", u16::from_be(path.dlid)),
+                false => Ok(()),
+            });
             debug!(
-                "{}: path {} to {}, LID {}, SL {}, traffic class {}, MTU code {}",
+                "{}: path {} to {}{lid}, SL {}, traffic class {}, MTU {}",
                 self.names(),
                 Ipv6Addr::from(path.sgid.raw),
                 Ipv6Addr::from(path.dgid.raw),
-                u16::from_be(path.dlid),
                 path.sl,
                 path.traffic_class,
-                path.mtu,
+                path::mtu_bytes(path.mtu.into()),
             );
         }
         Ok(())

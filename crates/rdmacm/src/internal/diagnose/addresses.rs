@@ -9,8 +9,21 @@ use proto::address::Address;
 use super::diagnosis::Diagnosis;
 use super::host::Host;
 
-pub const ADD_SOFT_ROCE: &str =
-    "add Soft-RoCE with \"rdma link add NAME type rxe netdev INTERFACE\"";
+pub const LEAVE_NAMESPACE: &str = "leave this network namespace for the host's, or give it an adapter's interface, such as a VF or a macvlan; if \"rdma system\" says exclusive, move the device too with \"rdma dev set DEVICE netns NAME\"";
+
+/// Only the first namespace has this setting.
+pub fn is_in_network_namespace(host: &dyn Host) -> bool {
+    host.has_file(c"/proc/sys/net/core/somaxconn")
+        && !host.has_file(c"/proc/sys/net/core/netdev_max_backlog")
+}
+
+/// How to come by a device.
+pub fn add_device(host: &dyn Host) -> &'static str {
+    match is_in_network_namespace(host) {
+        true => LEAVE_NAMESPACE,
+        false => "add Soft-RoCE with \"rdma link add NAME type rxe netdev INTERFACE\"",
+    }
+}
 
 /// So that the remedy fits the line on a host with hundreds of addresses.
 const MAX_SUGGESTIONS: usize = 6;
@@ -103,5 +116,5 @@ fn write_remedy(out: &mut fmt::Formatter<'_>, host: &dyn Host) -> fmt::Result {
             count += 1;
         }
     });
-    write!(out, "{}{ADD_SOFT_ROCE}", if count > 0 { "; or " } else { "" })
+    write!(out, "{}{}", if count > 0 { "; or " } else { "" }, add_device(host))
 }

@@ -9,6 +9,7 @@ use abi::Errno;
 use abi::address::sockaddr_ib;
 use os::log::Text;
 use proto::address::Address;
+use proto::reject::{self, BY_PROGRAM, NO_LISTENER};
 
 pub type Result<T> = std::result::Result<T, Failure>;
 
@@ -75,11 +76,15 @@ pub enum Problem {
     },
     /// With InfiniBand's reason.
     Rejected(i32),
+    /// The reason says that the program refused, but so it does when no listener has the address.
+    RejectedWithoutData,
     /// On a transport that gives no reason, with the one that has the same cause.
     RejectedLike(i32),
     Unreachable,
-    /// The program's own time-out, of this length, has passed.
+    /// A time-out of this length has passed: the program's, or `RDMACM_CONNECT_TIMEOUT_MS`.
     Unanswered(Duration),
+    /// The port has been down for `RDMACM_LINK_DOWN_MS`, which is this.
+    LinkDown(Duration),
     /// An error event with this name.
     Event(&'static str),
     /// A request could not be given an id.
@@ -120,6 +125,41 @@ impl Failure {
 
     pub fn problem(&self) -> Option<&Problem> {
         self.problem.as_ref()
+    }
+
+    /// What it is counted under. `None` if it has no cause of its own.
+    pub fn name(&self) -> Option<&'static str> {
+        Some(match *self.problem()? {
+            Problem::ListenOnLoopback(_) => return None,
+            Problem::Known { cause, .. } => cause,
+            Problem::NoDevice | Problem::Unlisted(_) => "there is no RDMA device",
+            Problem::OpenChannel | Problem::AbiVersion(_) => "cannot open a channel",
+            Problem::OpenDevice { .. } => "cannot open a device",
+            Problem::CreateId => "cannot create an id",
+            Problem::TooEarly(_) | Problem::NoQp(_) | Problem::Command { .. } => {
+                "a call was refused in the id's state"
+            }
+            Problem::Depth { .. } | Problem::PrivateData { .. } => "a parameter is over its limit",
+            Problem::Bind(_) => "cannot bind",
+            Problem::Listen => "cannot listen",
+            Problem::ResolveAddress { .. } => "cannot resolve an address",
+            Problem::ResolveRoute { .. } => "no route",
+            Problem::Connect => "cannot connect",
+            Problem::Rejected(NO_LISTENER) | Problem::RejectedLike(NO_LISTENER) => {
+                "rejected: nothing listens"
+            }
+            Problem::Rejected(BY_PROGRAM) | Problem::RejectedLike(_) => {
+                "rejected by the peer's program"
+            }
+            Problem::RejectedWithoutData => "rejected by the peer's program, or at another address",
+            Problem::Rejected(reason) => reject::describe(reason).0,
+            Problem::Unreachable | Problem::Unanswered(_) => "the peer did not answer",
+            Problem::LinkDown(_) => "the port stayed down",
+            Problem::Event(name) => name,
+            Problem::Admit => "a request could not be set up",
+            Problem::CreateQueue { .. } => "cannot create a queue",
+            Problem::PinMemory { .. } => "cannot pin memory",
+        })
     }
 }
 

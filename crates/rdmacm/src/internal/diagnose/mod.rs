@@ -9,6 +9,7 @@ mod failure;
 mod host;
 mod words;
 
+pub use addresses::{LEAVE_NAMESPACE, is_in_network_namespace};
 pub use diagnosis::Diagnosis;
 pub use failure::{Endpoint, Explain, Failure, Problem, Queue, Result, ShortName};
 pub use host::Host;

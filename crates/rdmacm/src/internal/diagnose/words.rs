@@ -6,7 +6,7 @@ use abi::Errno;
 use proto::address::Address;
 use proto::reject;
 
-use super::addresses::{ADD_SOFT_ROCE, LocalEnd};
+use super::addresses::{LocalEnd, add_device};
 use super::diagnosis::Diagnosis;
 use super::failure::{Failure, Problem, Queue};
 use super::host::Host;
@@ -94,6 +94,10 @@ pub fn diagnose(failure: &Failure, host: &dyn Host) -> Option<Diagnosis> {
             let (name, remedy) = reject::describe(reason);
             say!("rejected, reason {reason} ({name})", "{remedy}").with_colon()
         }
+        Problem::RejectedWithoutData => {
+            Diagnosis::new("rejected, reason 28 (consumer reject)", reject::OTHER_ADDRESS_OR_PROGRAM)
+                .with_colon()
+        }
         Problem::RejectedLike(reason) => rejected_like(reason),
         Problem::Unreachable => say!(
             "the peer did not answer: {error}",
@@ -102,6 +106,10 @@ pub fn diagnose(failure: &Failure, host: &dyn Host) -> Option<Diagnosis> {
         Problem::Unanswered(limit) => say!(
             "no answer in {limit:?}",
             "check that the peer has an RDMA device on that address, that its program accepts, and that UDP port 4791 passes for RoCE"
+        ),
+        Problem::LinkDown(limit) => say!(
+            "disconnected, because its port has been down for {limit:?}",
+            "check the cable, or raise RDMACM_LINK_DOWN_MS"
         ),
         Problem::Event(name) => say!("{name}: {error}", "see the kernel's log"),
         Problem::Admit => general("a request was rejected because it could not be set up", error),
@@ -133,7 +141,8 @@ fn general(step: impl Display, error: Errno) -> Diagnosis {
 
 fn no_device(host: &dyn Host) -> Diagnosis {
     if !host.has_file(c"/sys/class/infiniband/*") {
-        say!("there is no RDMA device", "load the adapter's driver, or {ADD_SOFT_ROCE}")
+        let remedy = add_device(host);
+        say!("there is no RDMA device", "load the adapter's driver, or {remedy}")
     } else if !host.has_file(c"/sys/class/infiniband_verbs/uverbs*") {
         say!("no RDMA device is open to programs", "run \"modprobe ib_uverbs\"")
     } else if !host.has_file(c"/dev/infiniband/uverbs*") {
@@ -294,7 +303,7 @@ mod tests {
         }
 
         fn has_file(&self, pattern: &CStr) -> bool {
-            pattern.to_bytes().starts_with(b"/sys/")
+            pattern.to_bytes().starts_with(b"/sys/") || pattern.to_bytes().starts_with(b"/proc/")
         }
 
         fn locked_memory_limit(&self) -> Option<u64> {

@@ -129,6 +129,11 @@ impl Link {
         &self.hello
     }
 
+    /// The bytes of its buffers, in whole pages.
+    pub fn pinned(&self) -> usize {
+        [&self.inbound, &self.outbound].map(Region::pinned).iter().sum()
+    }
+
     pub fn pd(&self) -> &Pd {
         &self.pd
     }

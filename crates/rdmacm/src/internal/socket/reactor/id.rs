@@ -9,6 +9,7 @@ use abi::verbs::IBV_QPT_RC;
 use os::heap::Shared;
 use os::sync::Mutex;
 use proto::address::Address;
+use proto::status::Record;
 use verbs::Qp;
 
 use crate::internal::cm::{
@@ -26,6 +27,7 @@ struct Inner {
     state: Mutex<State>,
     /// A copy, for the reactor and others who must not wait for that lock.
     names: Mutex<Names>,
+    record: Mutex<&'static Record>,
 }
 
 struct State {
@@ -36,7 +38,9 @@ struct State {
 impl SharedId {
     pub(super) fn new(id: Id) -> abi::Result<Self> {
         let (uid, names) = (id.uid(), Mutex::new(id.names()));
-        Shared::new(Inner { uid, names, state: Mutex::new(State { id, qp: None }) }).map(Self)
+        let record = Mutex::new(id.record());
+        Shared::new(Inner { uid, names, record, state: Mutex::new(State { id, qp: None }) })
+            .map(Self)
     }
 
     pub(super) fn uid(&self) -> u64 {
@@ -45,6 +49,15 @@ impl SharedId {
 
     pub fn is(&self, other: &Self) -> bool {
         self.uid() == other.uid()
+    }
+
+    pub fn names(&self) -> Names {
+        *self.0.names.lock()
+    }
+
+    /// See [`Id::record`].
+    pub fn record(&self) -> &'static Record {
+        *self.0.record.lock()
     }
 
     pub fn source(&self) -> Option<Address> {
@@ -69,6 +82,7 @@ impl SharedId {
         let result = call(id, qp.as_ref().map(|qp| qp as &dyn QueuePair));
         if !id.take_changes().is_empty() {
             *self.0.names.lock() = id.names();
+            *self.0.record.lock() = id.record();
         }
         result
     }
@@ -168,7 +182,6 @@ impl SharedId {
 /// The id as the log names it.
 impl fmt::Display for SharedId {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let names = *self.0.names.lock();
-        names.fmt(out)
+        self.names().fmt(out)
     }
 }

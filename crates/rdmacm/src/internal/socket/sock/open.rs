@@ -29,6 +29,7 @@ pub fn is_running() -> bool {
 /// The arguments are those of `socket`.
 pub fn open(family: c_int, kind: c_int, protocol: c_int) -> Result<Shared<Sock>, Failure> {
     let is_stream = is_stream(family, kind, protocol)?;
+    os::status::open();
     let runtime = RUNTIME.get_or_make(Runtime::new)?;
     reactor::start(&runtime.sockets)?;
 

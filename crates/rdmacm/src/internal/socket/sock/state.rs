@@ -243,6 +243,7 @@ impl<'a> Locked<'a> {
 
     pub fn set_accepted(&mut self) {
         self.state.holder = Holder::Program;
+        self.transport().inspect(|transport| transport.meter().note_accepted());
     }
 
     /// Another thread can close the socket while a call sleeps.

@@ -7,12 +7,14 @@ use std::ffi::c_int;
 use std::time::{Duration, Instant};
 
 use abi::{Errno, Result};
+use os::log::warning;
 use os::{cancel, poll, signal};
 
 use super::polling::{self, Waiter};
 use super::role::Role;
 use super::state::{Locked, Sock};
 use crate::internal::socket::readiness::{Events, Sleeper, Spin, Wake, has_passed};
+use crate::internal::watchdog::{self, SLOW_WAIT, Watch};
 
 /// A futex wait with any time-out is not restarted after a signal.
 const VERY_LONG: Duration = Duration::from_secs(1 << 24);
@@ -118,13 +120,35 @@ impl Wait {
                 result => result,
             };
         }
-        let ticket = queue.listen();
+        let (ticket, watch) = (queue.listen(), self.warn_if_slow(&mut locked));
         drop(locked);
         let deadline = deadline.or_else(|| self.has_progress.then(|| Instant::now() + VERY_LONG));
-        match queue.wait(ticket, deadline) {
+        match cancel::owning(watch, |_| queue.wait(ticket, deadline)) {
             Err(Errno::ETIMEDOUT) => Ok(()),
             result => result,
         }
+    }
+
+    /// A listener's waits are its work, and the core warns of a slow connect.
+    #[inline]
+    fn warn_if_slow(&self, locked: &mut Locked<'_>) -> Option<Watch> {
+        let transport = locked.transport()?;
+        watchdog::if_slow(|| {
+            let what = match self.side {
+                Side::Receive if transport.meter().awaits_reply() => {
+                    "a receive has waited for a reply"
+                }
+                Side::Receive => "a receive has waited for the peer to send",
+                Side::Send if transport.machine().peer_room() > 0 => {
+                    "a send has waited for an ack from the peer's adapter"
+                }
+                Side::Send => "a send has waited for the peer's reader",
+            };
+            let names = transport.id().names();
+            move || {
+                warning!("{names}: for {SLOW_WAIT:?} {what}; see \"rdmacm ss\" on the peer's host")
+            }
+        })
     }
 }
 

@@ -101,7 +101,7 @@ impl Connection {
     #[inline]
     pub fn send(&mut self, data: &mut SendBuffers<'_>, count: &mut usize) -> Result<bool> {
         let is_exiting = &self.streams.is_exiting;
-        self.on_call(|transport| transfer::send(transport, data, is_exiting, count))
+        self.on_call(count, |transport, count| transfer::send(transport, data, is_exiting, count))
     }
 
     #[inline]
@@ -112,7 +112,9 @@ impl Connection {
         least: usize,
         count: &mut usize,
     ) -> Result<bool> {
-        self.on_call(|transport| transfer::receive(transport, room, flags, least, count))
+        self.on_call(count, |transport, count| {
+            transfer::receive(transport, room, flags, least, count)
+        })
     }
 
     pub fn write_mapped(
@@ -121,13 +123,24 @@ impl Connection {
         offset: u64,
         count: &mut usize,
     ) -> Result<bool> {
-        self.on_call(|transport| transfer::write_mapped(transport, data, offset, count))
+        self.on_call(count, |transport, count| {
+            transfer::write_mapped(transport, data, offset, count)
+        })
     }
 
     #[inline]
-    fn on_call(&mut self, step: impl FnOnce(&mut Transport) -> Result<bool>) -> Result<bool> {
+    fn on_call(
+        &mut self,
+        count: &mut usize,
+        step: impl FnOnce(&mut Transport, &mut usize) -> Result<bool>,
+    ) -> Result<bool> {
         self.polling.note_call();
-        let result = step(&mut self.transport);
+        let before = *count;
+        let result = step(&mut self.transport, count);
+        // A busy connection reads the clock only for its completions.
+        if !self.polling.is_by_caller() && *count > before {
+            self.transport.meter().note_activity();
+        }
         if self.awaits_tick() {
             self.polling.note_merge();
             self.transport.owner().request_fast_tick();

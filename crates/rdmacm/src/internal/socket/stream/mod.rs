@@ -5,6 +5,7 @@ mod connection;
 mod host;
 mod iomaps;
 mod keep_alive;
+mod meter;
 mod opening;
 mod poll_mode;
 mod reason;

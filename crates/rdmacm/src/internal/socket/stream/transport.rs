@@ -12,6 +12,7 @@ use proto::stream::{Machine, Work};
 use verbs::{Batch, Completion};
 
 use super::host::{Host, HostRef};
+use super::meter::Meter;
 use super::opening::Opening;
 use super::reason::Reason;
 use super::status::Status;
@@ -37,6 +38,7 @@ pub struct Transport {
     id: SocketId,
     machine: Machine,
     status: Status,
+    meter: Meter,
     host: HostRef,
     owner: Handle,
     disconnect: Disconnect,
@@ -69,6 +71,7 @@ impl Transport {
         };
         let mut transport = Self {
             machine: link.machine(peer),
+            meter: Meter::new(id.record(), !is_server, link.pinned()),
             link,
             id,
             status: Status::default(),
@@ -97,6 +100,11 @@ impl Transport {
 
     pub fn link(&self) -> &Link {
         &self.link
+    }
+
+    #[inline]
+    pub fn meter(&self) -> &Meter {
+        &self.meter
     }
 
     pub fn host(&self) -> &Host {
@@ -208,6 +216,7 @@ impl Transport {
                 *place = slot;
                 count += 1;
             }
+            self.meter.note_completions(&self.machine);
             // Some adapters refuse posts from the moment of the peer's close.
             if count > 0
                 && self.status.is_working()
@@ -356,6 +365,7 @@ impl Transport {
     #[inline]
     pub fn accept(&mut self, data: &mut SendBuffers<'_>) -> usize {
         let span = self.machine.accept(data.remaining().min(PIECE));
+        self.meter.note_sent(&self.machine);
         self.link.copy_in(span, data)
     }
 
@@ -369,6 +379,7 @@ impl Transport {
     #[inline]
     pub fn consume(&mut self, count: usize) {
         self.machine.consume(count);
+        self.meter.note_read(&self.machine);
     }
 
     /// Posts one piece of `data` to what the peer has mapped at `offset`. Returns how much, which is
@@ -382,6 +393,7 @@ impl Transport {
             return Ok(0);
         };
         let count = self.link.copy_in(span, data);
+        self.meter.note_sent(&self.machine);
         self.post(work);
         Ok(count)
     }
@@ -442,7 +454,13 @@ impl Transport {
     }
 
     fn set_dead(&mut self, cause: Errno) {
+        let was_dead = self.status.is_dead();
         self.status.set_dead(cause, self.machine.peer_ending(), self.machine.undelivered() > 0);
+        if let Some(name) = self.status.reason().and_then(|it| it.explain(cause).name())
+            && !was_dead
+        {
+            os::status::count_failure(name, cause);
+        }
         self.pending_events |= Events::WAKE_ALL;
         self.want_disconnect();
     }

@@ -1,19 +1,17 @@
-//! The log, which is silent unless `RDMACM_LOG` asks for it.
+//! The log, which is silent unless `RDMACM_LOG` or `rdmacm log` asks for it.
+
+mod file;
 
 use std::cell::Cell;
 use std::ffi::CStr;
 use std::fmt::{self, Write};
-use std::num::NonZeroUsize;
 use std::os::fd::RawFd;
+use std::sync::atomic::Ordering::Relaxed;
 
-use once_cell::race::OnceNonZeroUsize;
+use proto::settings::{RDMACM_LOG, assignments};
 
-use super::fd::{self, Fd};
-use super::fork::PerProcess;
-use super::settings::variable;
-use super::sync::Mutex;
-use super::thread;
-use abi::{Errno, Result};
+use super::{fd, settings, status, thread};
+use abi::Errno;
 
 #[derive(Clone, Copy)]
 pub enum Level {
@@ -22,7 +20,6 @@ pub enum Level {
     Debug,
 }
 
-const OFF: u8 = 0;
 /// A longer line is cut.
 const LINE_LIMIT: usize = 1024;
 
@@ -31,9 +28,6 @@ thread_local! {
     static WARNING_LEVEL: Cell<Level> = const { Cell::new(Level::Warn) };
     static EXPECTS_FAILURES: Cell<bool> = const { Cell::new(false) };
 }
-
-/// The first level that is not written.
-static CUTOFF: OnceNonZeroUsize = OnceNonZeroUsize::new();
 
 #[doc(hidden)]
 #[macro_export]
@@ -54,39 +48,47 @@ pub use {debug, info, warning};
 
 #[inline]
 pub fn enabled(level: Level) -> bool {
-    (level as usize) < CUTOFF.get_or_init(read_cutoff).get()
+    let cutoff = match status::log_cutoff().load(Relaxed) {
+        0 => read_settings(),
+        cutoff => cutoff,
+    };
+    (level as u8) < cutoff
 }
 
+/// Returns the cutoff.
 #[cold]
-fn read_cutoff() -> NonZeroUsize {
-    NonZeroUsize::MIN.saturating_add(variable(c"RDMACM_LOG", parse_level).unwrap_or(OFF).into())
+fn read_settings() -> u8 {
+    // The level may be raised later, when the program has another directory or environment.
+    Errno::preserving(file::path);
+    let level = |value: &[u8]| proto::settings::level(value).unwrap_or(Level::Warn as u8);
+    let cutoff = settings::value(RDMACM_LOG, level).unwrap_or(0) + 1;
+    let is_first = status::log_cutoff().compare_exchange(0, cutoff, Relaxed, Relaxed).is_ok();
+    if is_first && cutoff > Level::Warn as u8 {
+        name_faults();
+    }
+    cutoff
 }
 
-fn parse_level(value: &[u8]) -> u8 {
-    let names = [
-        ("0", OFF),
-        ("none", OFF),
-        ("off", OFF),
-        ("warn", Level::Warn as u8),
-        ("warning", Level::Warn as u8),
-        ("info", Level::Info as u8),
-        ("debug", Level::Debug as u8),
-    ];
-    let known = names.iter().find(|(name, _)| value.eq_ignore_ascii_case(name.as_bytes()));
-    known.map(|&(_, level)| level).unwrap_or_else(|| {
-        let value = Text(value);
-        emit(
-            Level::Warn,
-            format_args!("RDMACM_LOG={value} is not warn, info or debug; using warn"),
-        );
-        Level::Warn as u8
-    })
+fn name_faults() {
+    let warn = |message: fmt::Arguments<'_>| emit(Level::Warn, message);
+    settings::value(RDMACM_LOG, |value| {
+        if RDMACM_LOG.form.check(value).is_err() {
+            warn(format_args!("RDMACM_LOG={} is not warn, info or debug; using warn", Text(value)));
+        }
+    });
+    let file = settings::host_file();
+    file.fault.inspect(|fault| warn(format_args!("{fault}")));
+    for assignment in assignments(file.text) {
+        if let Err(line) = assignment.check() {
+            warn(format_args!("{line}"));
+        }
+    }
 }
 
 /// Writes one line with one system call, leaving errno as it was.
 #[cold]
 pub fn emit(level: Level, message: fmt::Arguments<'_>) {
-    Errno::preserving(|| match file() {
+    Errno::preserving(|| match file::descriptor() {
         Ok(file) => write_line(file.unwrap_or(libc::STDERR_FILENO), level, message),
         Err(error) => {
             let message = format_args!("{message} (not written to RDMACM_LOG_FILE: {error})");
@@ -99,6 +101,10 @@ pub fn emit(level: Level, message: fmt::Arguments<'_>) {
 /// debugging. An isolated thread's are information.
 pub fn expect_failures() {
     EXPECTS_FAILURES.set(true);
+}
+
+pub fn expects_failures() -> bool {
+    EXPECTS_FAILURES.get()
 }
 
 /// Runs `explain` only if its warnings are written, leaving errno as it was.
@@ -128,32 +134,6 @@ fn write_line(fd: RawFd, level: Level, message: fmt::Arguments<'_>) {
     let _ = write!(line, "rdmacm[{pid}] {seconds}.{micros:06} {name}: {message}");
     debug_assert!(line.length < LINE_LIMIT);
     let _ = fd::write(fd, line.bytes.get(..=line.length).unwrap_or(&line.bytes));
-}
-
-/// The file that `RDMACM_LOG_FILE` names. It stays open, to be there when descriptors run out.
-fn file() -> Result<Option<RawFd>> {
-    type Identity = (libc::dev_t, libc::ino_t);
-    type Open = PerProcess<Mutex<Option<(RawFd, Identity)>>>;
-    // A number means something in one descriptor table only.
-    static OPEN: Open = PerProcess::new();
-    static OPEN_ISOLATED: Open = PerProcess::new();
-    let identity = |fd| fd::status(fd).map(|status| (status.st_dev, status.st_ino));
-
-    let reuse_or_open = |name: &[u8]| {
-        let mut open = if thread::is_isolated() { &OPEN_ISOLATED } else { &OPEN }.lock()?;
-        // Daemons close every descriptor, and the number may since have been reused.
-        if let Some((fd, _)) = open.filter(|&(fd, known)| identity(fd) == Ok(known)) {
-            return Ok(fd);
-        }
-        let mut path = [0; libc::PATH_MAX as usize];
-        path.get_mut(..name.len()).ok_or(Errno(libc::ENAMETOOLONG))?.copy_from_slice(name);
-        let path = CStr::from_bytes_until_nul(&path).map_err(|_| Errno::EINVAL)?;
-        let file =
-            Fd::open(path, libc::O_WRONLY | libc::O_CREAT | libc::O_APPEND | libc::O_NOCTTY)?;
-        *open = Some((file.raw(), identity(file.raw())?));
-        Ok(file.into_raw())
-    };
-    variable(c"RDMACM_LOG_FILE", reuse_or_open).transpose()
 }
 
 /// It starts full of newlines, and text never takes the last byte, so a newline follows the text.
