@@ -1,4 +1,6 @@
 /* A reset stays a reset, a clean end means that every byte arrived, and neither waits for the peer. */
+#include <sys/pidfd.h>
+
 #include "support/transport.h"
 
 static void check_reset(struct endpoint *from, struct endpoint *to)
@@ -112,6 +114,23 @@ CASE(nor_does_one_whose_buffers_are_full)
 	run(ends.server, put_until_full, 0);
 	worker_kill(ends.server->user);
 	get_all_or_a_reset(ends.server, ends.client);
+}
+
+CASE(nor_when_the_kernels_error_has_been_taken)
+{
+	struct connection ends = moved(open_workers_connection());
+	int process = pidfd_open(pid_of(ends.client), 0), error = 0;
+
+	worker_stop(ends.client->user);
+	run(ends.server, put_until_full, 0);
+	worker_kill(ends.server->user);
+
+	/* A copy that no preload has seen. */
+	int copy = pidfd_getfd(process, ends.client->fd, 0);
+
+	WAIT_UNTIL(!getsockopt(copy, SOL_SOCKET, SO_ERROR, &error, &(socklen_t){ sizeof(error) }) && error);
+	worker_continue(ends.client->user);
+	run(ends.client, get_until_end, ECONNRESET);
 }
 
 CASE(nor_for_a_reader_that_then_turns_to_stdio)
