@@ -85,7 +85,7 @@ CASE(a_reply_that_came_in_time_wins_however_late_it_is_fetched)
 	cm_request(&pair, NULL);
 	cm_create_qp(pair.server);
 	OK(rdma_accept(pair.server, NULL));
-	usleep(3300 * 1000);
+	poll(NULL, 0, 3300);
 	OK(cm_expect(pair.client, RDMA_CM_EVENT_ESTABLISHED));
 	cm_expect_nothing(pair.client);
 	OK(cm_expect(pair.server, RDMA_CM_EVENT_ESTABLISHED));

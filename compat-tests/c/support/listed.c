@@ -92,9 +92,9 @@ static const char *value_in(const char *object, const char *key)
 	int length = snprintf(name, sizeof(name), "\"%s\":", key);
 	const char *found = strstr(object, name);
 
-	if (!found)
-		FAIL("no %s in %s", name, object);
-	return found + length;
+	if (found)
+		return found + length;
+	FAIL("no %s in %s", name, object);
 }
 
 const char *object_at(const char *listing, const char *end, int port)
