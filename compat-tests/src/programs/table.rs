@@ -260,6 +260,7 @@ pub const PROGRAMS: &[Program] = &[
         ..DEFAULT
     },
     Program { elsewhere: EVERY_ROCE, ..udpong!("echo", "-T b -T e", "SERVER_ADDR") },
-    udpong!("one_way_polling", "-T a", "SERVER_ADDR"),
+    // Datagrams go by UDP until their route is resolved, and this sender waits for nothing.
+    udpong!("one_way_polling", "-T a -C 5000", "SERVER_ADDR"),
     udpong!("ipv6", "-T b -T e", "SERVER_ADDR6"),
 ];
