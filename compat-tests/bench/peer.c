@@ -4,6 +4,7 @@
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
@@ -76,22 +77,35 @@ void peer_finish(void)
 	CHECK_EQ(status, 0);
 }
 
-static double resident_kb_of(pid_t process)
+static double kb_of(pid_t process, const char *file_name, const char *field)
 {
-	char path[64];
-	double kb = 0;
+	char path[64], line_of_file[256];
+	double kb = -1;
 
-	snprintf(path, sizeof(path), "/proc/%d/smaps_rollup", process);
+	snprintf(path, sizeof(path), "/proc/%d/%s", process, file_name);
 
 	FILE *file = fopen(path, "r");
 
 	CHECK(file);
-	CHECK_EQ(fscanf(file, "%*[^\n] Rss: %lf", &kb), 1);
+	while (kb < 0 && fgets(line_of_file, sizeof(line_of_file), file))
+		if (!strncmp(line_of_file, field, strlen(field)))
+			kb = atof(line_of_file + strlen(field));
 	fclose(file);
+	CHECK(kb >= 0);
 	return kb;
+}
+
+static double kb_of_both(const char *file_name, const char *field)
+{
+	return kb_of(getpid(), file_name, field) + (child ? kb_of(child, file_name, field) : 0);
 }
 
 double resident_kb(void)
 {
-	return resident_kb_of(getpid()) + (child ? resident_kb_of(child) : 0);
+	return kb_of_both("smaps_rollup", "Rss:");
+}
+
+double pinned_kb(void)
+{
+	return kb_of_both("status", "VmPin:");
 }

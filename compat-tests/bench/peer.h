@@ -13,5 +13,6 @@ void peer_finish(void);
 
 /* Of both ends together. */
 double resident_kb(void);
+double pinned_kb(void);
 
 #endif

@@ -11,14 +11,17 @@
 
 enum { MESSAGE = 64, BUSY_PORT = 0, IDLE_PORT = 1 };
 
-static int polled, forked, idle_count;
+enum { PAUSE_US = 50000, TRIPS_WITH_PAUSES = 4 };
+
+static int in_set, polled, forked, idle_count, pauses;
+static double trips_us;
 static _Thread_local int busy, poll_set;
 static _Thread_local int *idle, idle_opened, idle_added;
 
 /* The order of wake-ups changes every few milliseconds, so a batch must be longer than that. */
 static int trips_in_batch(void)
 {
-	return idle_count ? 20 : 300;
+	return pauses ? TRIPS_WITH_PAUSES : idle_count ? 20 : 300;
 }
 
 static void watch(int fd)
@@ -30,7 +33,7 @@ static void watch(int fd)
 
 static void watch_busy(void)
 {
-	if (polled) {
+	if (in_set) {
 		CHECK((poll_set = calls.epoll_create(0)) >= 0);
 		watch(busy);
 	}
@@ -131,10 +134,20 @@ static void trip(void)
 	CHECK(!memcmp(sent, echoed, MESSAGE));
 }
 
+static void pause_and_trip(void)
+{
+	CHECK_EQ(usleep(PAUSE_US), 0);
+
+	double start = read_us(CLOCK_MONOTONIC);
+
+	trip();
+	trips_us += read_us(CLOCK_MONOTONIC) - start;
+}
+
 static void report_trips(void)
 {
 	choose_sockets();
-	if (polled && !calls.epoll_create)
+	if (in_set && !calls.epoll_create)
 		case_skip("the library has no repoll");
 	peer_start(echo);
 	peer_meet();
@@ -151,17 +164,31 @@ static void report_trips(void)
 		trip_until_on_rdma();
 
 	uint64_t before = getenv("ON_RDMA") ? bytes_over_tcp(busy) : 0;
-	struct cost cost = measure(trip, trips_in_batch());
+	struct cost cost = measure(pauses ? pause_and_trip : trip, trips_in_batch());
 
 	if (getenv("ON_RDMA"))
 		CHECK_EQ(bytes_over_tcp(busy), before);
-	report("us", cost.elapsed_us);
+	report("us", pauses ? trips_us / (BATCHES * TRIPS_WITH_PAUSES) : cost.elapsed_us);
 	report("cpu_us", cost.cpu_us);
 	peer_finish();
 }
 
 CASE(blocking_round_trip)
 {
+	report_trips();
+}
+
+/* Each end's socket is also in a poll set, in which nobody waits. */
+CASE(round_trip_in_a_set)
+{
+	in_set = 1;
+	report_trips();
+}
+
+/* The figure is the mean of all trips, the first included, without the pauses. */
+CASE(round_trip_with_pauses)
+{
+	pauses = 1;
 	report_trips();
 }
 
@@ -175,7 +202,7 @@ CASE(forked_round_trip)
 /* Each end waits in a poll set, which also holds its ends of $SIZE idle connections. */
 CASE(polled_round_trip)
 {
-	polled = 1;
+	in_set = polled = 1;
 	idle_count = size_wanted();
 	CHECK_EQ(idle_count % BATCHES, 0);
 	report_trips();

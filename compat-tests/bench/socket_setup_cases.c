@@ -9,7 +9,7 @@
 
 enum { CONNECTIONS_IN_BATCH = 4, IDLE_CONNECTIONS = 20, SHORT_IN_BATCH = 50, MESSAGE = 64 };
 
-static int listeners[MAX_WORKERS];
+static int listeners[MAX_WORKERS], held;
 
 static void *accept_and_close(void *listener)
 {
@@ -93,7 +93,7 @@ static void hold_connections(void)
 	int listener = listen_on(0, DEFAULT_BUFFERS);
 
 	peer_meet();
-	for (int i = 0; i <= IDLE_CONNECTIONS; i++) {
+	for (int i = 0; i <= held; i++) {
 		char byte = 0;
 		int fd = accept_from(listener);
 
@@ -112,17 +112,30 @@ static void open_and_use(void)
 	receive_all(fd, &byte, 1);
 }
 
-CASE(idle_memory)
+static void report_held(int connections)
 {
+	held = connections;
 	choose_sockets();
 	peer_start(hold_connections);
 	peer_meet();
 	open_and_use();
 
-	double before = resident_kb();
+	double resident = resident_kb(), pinned = pinned_kb();
 
-	for (int i = 0; i < IDLE_CONNECTIONS; i++)
-		open_and_use();
-	report("kb", (resident_kb() - before) / (2 * IDLE_CONNECTIONS));
+	report("us", measure(open_and_use, held / BATCHES).elapsed_us);
+	report("kb", (resident_kb() - resident) / (2 * held));
+	report("pinned_kb", (pinned_kb() - pinned) / (2 * held));
 	peer_finish();
+}
+
+CASE(idle_memory)
+{
+	report_held(IDLE_CONNECTIONS);
+}
+
+/* $SIZE sockets with default options, half of them in each process. */
+CASE(held_sockets)
+{
+	CHECK_EQ(size_wanted() % (2 * BATCHES), 0);
+	report_held(size_wanted() / 2);
 }

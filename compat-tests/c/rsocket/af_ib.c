@@ -9,7 +9,7 @@
 #include "address.h"
 #include "tasks.h"
 
-enum { IP_HEADER = 36, HANDSHAKE = 40, HANDSHAKE_VERSION = 1 };
+enum { IP_HEADER = 36, HANDSHAKE = 48, HANDSHAKE_VERSION = 1 };
 
 union command {
 	struct ucma_abi_cmd_hdr header;

@@ -102,7 +102,7 @@ CASE(silent_clients_give_way_when_locked_memory_runs_short)
 	struct peer honest = peer_fork(talk);
 
 	said_start("warn");
-	OK(setrlimit(RLIMIT_MEMLOCK, &(struct rlimit){ 2 << 20, 2 << 20 }));
+	OK(setrlimit(RLIMIT_MEMLOCK, &(struct rlimit){ 400 << 10, 400 << 10 }));
 	container_enter();
 
 	int listener = listen_with(tcp_socket(), 128);

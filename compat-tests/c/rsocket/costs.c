@@ -13,23 +13,6 @@
 /* The main thread, the reactor, and the worker that stays. */
 enum { LASTING_THREADS = 3 };
 
-static bool descriptor_is(int fd, const char *kind)
-{
-	char path[64], target[256] = "";
-
-	snprintf(path, sizeof(path), "/proc/self/fd/%d", fd);
-	return readlink(path, target, sizeof(target) - 1) > 0 && strstr(target, kind);
-}
-
-static int count_descriptors(const char *kind)
-{
-	int count = 0;
-
-	for (int fd = 0; fd < 1024; fd++)
-		count += descriptor_is(fd, kind);
-	return count;
-}
-
 static void open_used_pairs(int listener, struct pair *pairs, int count)
 {
 	for (int i = 0; i < count; i++) {
@@ -86,7 +69,7 @@ CASE(one_process_holds_a_thousand_connected_sockets)
 	close_pairs(pairs, COUNT(pairs));
 }
 
-CASE(an_idle_end_takes_at_most_420_kb)
+CASE(an_idle_end_takes_at_most_140_kb)
 {
 	struct pair pairs[20];
 	int listener = open_listener();
@@ -100,7 +83,7 @@ CASE(an_idle_end_takes_at_most_420_kb)
 	long each = (status_field("VmRSS:") - before) / (2 * COUNT(pairs));
 
 	printf("%ld kB for each end\n", each);
-	CHECK(each <= 420);
+	CHECK(each <= 140);
 }
 
 CASE(a_connection_takes_no_thread_and_no_kernel_socket)

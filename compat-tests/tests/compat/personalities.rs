@@ -47,6 +47,11 @@ const ROWS: &[(&str, Under)] = &[
     ("rsocket::af_ib", NONE),
     ("rsocket::processes", NONE),
     ("rsocket::stalls", NONE),
+    // Most count memory or wake-ups, to which the model adds.
+    ("rsocket::buffers", NONE),
+    ("rsocket::buffers::a_stream_grows", Under::OneOfEach),
+    ("rsocket::waking", NONE),
+    ("rsocket::waking::a_shutdown_wakes", Under::Each),
     // They are about the listener, and take long.
     ("rsocket::bursts", NONE),
     ("rsocket::bursts::a_message_confirms", Under::Each),

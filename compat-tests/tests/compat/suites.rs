@@ -122,6 +122,7 @@ pub const SUITES: &[Suite] = &[
         seconds: 600,
         ..DEFAULT
     },
+    Suite { name: "rsocket::buffers", machines: CORE_SOCKETS.machines, ..DEFAULT },
     Suite { name: "rsocket::closing", machines: CORE_SOCKETS.machines, ..DEFAULT },
     Suite {
         name: "rsocket::datagrams::the_ports_mtu_does_not_lower_the_limit",
@@ -161,6 +162,7 @@ pub const SUITES: &[Suite] = &[
         ..DEFAULT
     },
     Suite { name: "rsocket::stalls::not_by_ibacm", private_mounts: true, ..DEFAULT },
+    Suite { name: "rsocket::waking", machines: &[Kind::Main, Kind::Oldest], ..DEFAULT },
     Suite { name: "sockets", ..SOCKETS },
     Suite { name: "sockets::connections", ..CORE_SOCKETS },
     Suite { name: "sockets::datagrams", machines: &[Kind::Main, Kind::Oldest], ..SOCKETS },

@@ -12,6 +12,17 @@ pub fn locked_memory_limit() -> Option<libc::rlim_t> {
     (limit.rlim_cur != libc::RLIM_INFINITY).then_some(limit.rlim_cur)
 }
 
+/// Whether this thread has `CAP_IPC_LOCK`, which lifts that limit.
+pub fn may_lock_any_memory() -> bool {
+    const VERSION_3: u32 = 0x2008_0522;
+    const CAP_IPC_LOCK: u32 = 1 << 14;
+    // The version and a process id; then two triples, each beginning with effective capabilities.
+    let (mut header, mut sets) = ([VERSION_3, 0], [0_u32; 6]);
+    // SAFETY: both have the size that this version has.
+    unsafe { libc::syscall(libc::SYS_capget, header.as_mut_ptr(), sets.as_mut_ptr()) };
+    sets[0] & CAP_IPC_LOCK != 0
+}
+
 /// The running kernel's major and minor version.
 pub fn kernel_version() -> Option<(u32, u32)> {
     // SAFETY: zeroes are a valid name, and `uname` leaves C strings in it.

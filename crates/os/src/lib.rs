@@ -18,6 +18,7 @@ pub mod pages;
 pub mod poll;
 pub mod settings;
 pub mod signal;
+pub mod slab;
 pub mod status;
 pub mod stream;
 pub mod sync;

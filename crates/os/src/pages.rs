@@ -13,10 +13,10 @@ use super::heap;
 use super::sync::Mutex;
 use abi::{Errno, Result};
 
-/// Faulting pages in and freeing them is half of what a connection costs, so some are kept.
+/// Faulting pages in and freeing them is much of what a connection costs, so some are kept.
 static SPARES: PerProcess<Mutex<Vec<Pages>>> = PerProcess::new();
 const MAX_SPARES: usize = 8;
-const MAX_SPARE_LENGTH: usize = 512 * 1024;
+const MAX_SPARE_LENGTH: usize = 64 * 1024;
 
 /// Pages that a forked child does not get, unless they are [shared](Self::shared). An access beyond
 /// them is a bug, and touches nothing.
@@ -163,6 +163,14 @@ impl Pages {
         if let Some(to) = self.at(offset, bytes.len()) {
             // SAFETY: the range lies within the pages.
             unsafe { ptr::copy(bytes.as_ptr(), to, bytes.len()) }
+        }
+    }
+
+    /// Copies `length` bytes from `offset` to the offset `to` of other pages.
+    pub fn copy_to(&self, offset: usize, length: usize, other: &Self, to: usize) {
+        if let Some((from, to)) = self.at(offset, length).zip(other.at(to, length)) {
+            // SAFETY: each range lies within its pages.
+            unsafe { ptr::copy(from, to, length) }
         }
     }
 

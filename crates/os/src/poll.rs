@@ -6,9 +6,9 @@ use std::ptr;
 use std::time::Instant;
 
 use super::fd::{self, Fd};
-use super::time::time_until;
+use super::time::{milliseconds_until, time_until};
 use super::{cancel, checked};
-use abi::Result;
+use abi::{Errno, Result};
 
 pub fn readable(fd: RawFd) -> libc::pollfd {
     libc::pollfd { fd, events: libc::POLLIN, revents: 0 }
@@ -41,12 +41,40 @@ impl Epoll {
         checked(unsafe { libc::epoll_ctl(self.0.raw(), operation, fd, &mut event) }).map(drop)
     }
 
+    /// Adds `fd` for each time that it becomes readable. Of the sets that have it so, that wakes only
+    /// the first with a sleeper; or all, if `fd` is itself an epoll set.
+    pub fn add_exclusive(&self, fd: RawFd, data: u64) -> Result<()> {
+        let add = |flag| {
+            self.control(
+                libc::EPOLL_CTL_ADD,
+                fd,
+                (libc::EPOLLIN | libc::EPOLLET | flag) as u32,
+                data,
+            )
+        };
+        match add(libc::EPOLLEXCLUSIVE) {
+            Err(Errno::EINVAL) => add(0),
+            result => result,
+        }
+    }
+
     /// Returns how many `events` it filled.
     pub fn wait(&self, events: &mut [libc::epoll_event], timeout_ms: c_int) -> Result<usize> {
         let room = c_int::try_from(events.len()).unwrap_or(c_int::MAX);
         // SAFETY: the room is the slice's.
         checked(unsafe { libc::epoll_wait(self.0.raw(), events.as_mut_ptr(), room, timeout_ms) })
             .map(|ready| ready as usize)
+    }
+
+    /// As [`Self::wait`], until `deadline` or for ever. A cancellation point.
+    #[inline]
+    pub fn sleep(
+        &self,
+        events: &mut [libc::epoll_event],
+        deadline: Option<Instant>,
+    ) -> Result<usize> {
+        let timeout_ms = deadline.map_or(-1, milliseconds_until);
+        cancel::point(|| self.wait(events, timeout_ms))
     }
 }
 

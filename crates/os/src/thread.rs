@@ -52,6 +52,13 @@ pub fn as_library<R>(body: impl FnOnce() -> R) -> R {
     result
 }
 
+/// Tells this thread from every other that is running.
+#[inline]
+pub fn id() -> usize {
+    // SAFETY: there are no pointers.
+    unsafe { libc::pthread_self() as usize }
+}
+
 /// Whether this thread has the descriptor table that [`isolate`] made, and not the program's.
 pub fn is_isolated() -> bool {
     IS_ISOLATED.get()

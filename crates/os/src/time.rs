@@ -1,5 +1,6 @@
 //! Deadlines in the kernel's form, and a cheap clock.
 
+use std::ffi::c_int;
 use std::time::Instant;
 
 pub(crate) fn time_until(deadline: Instant) -> libc::timespec {
@@ -8,6 +9,12 @@ pub(crate) fn time_until(deadline: Instant) -> libc::timespec {
         tv_sec: left.as_secs().try_into().unwrap_or(libc::time_t::MAX),
         tv_nsec: left.subsec_nanos() as _,
     }
+}
+
+/// Rounded up.
+pub fn milliseconds_until(deadline: Instant) -> c_int {
+    let left = deadline.saturating_duration_since(Instant::now());
+    left.as_micros().div_ceil(1000).try_into().unwrap_or(c_int::MAX)
 }
 
 /// Milliseconds since the boot, to within a tick. It makes no system call.

@@ -182,3 +182,19 @@ fn delegate_fails_if_its_job_panics() {
     assert_eq!(delegate::<()>(|| panic!(), submit), Err(Errno::ENOMEM));
     assert!(worker.unwrap().join().is_err());
 }
+
+#[test]
+fn a_slab_reuses_slots_and_not_keys() {
+    let mut slab = rdmacm_os::slab::Slab::default();
+    let [first, second] = ["first", "second"].map(|value| slab.insert(value).unwrap());
+    for _ in 0..2 {
+        slab.remove(first);
+    }
+    let [third, fourth] = ["third", "fourth"].map(|value| slab.insert(value).unwrap());
+    assert_eq!(
+        [first, second, third].map(|key| slab.get(key)),
+        [None, Some(&"second"), Some(&"third")]
+    );
+    assert_eq!((slab.count(), slab.get_mut(fourth)), (3, Some(&mut "fourth")));
+    assert_eq!(Vec::from_iter(slab.values().copied()), ["third", "second", "fourth"]);
+}

@@ -6,15 +6,15 @@ use std::ptr;
 
 use abi::verbs::ibv_comp_channel;
 use abi::{Errno, Result};
-use os::fd;
 use os::heap::Shared;
+use os::{cancel, fd};
 
 use crate::bindings::{ibv_ack_cq_events, ibv_get_cq_event, status};
 use crate::context::Context;
 use crate::owned::Owned;
 use crate::raw;
 
-/// It does not block, and is destroyed with its last clone and its last CQ.
+/// It is made non-blocking, and is destroyed with its last clone and its last CQ.
 #[derive(Clone)]
 pub struct CompletionChannel(Shared<Objects>);
 
@@ -64,6 +64,27 @@ impl CompletionChannel {
     /// Whether it has a CQ, or a clone.
     pub fn is_in_use(&self) -> bool {
         !self.0.is_only_owner()
+    }
+
+    /// Sleeps until an event is there, if the channel blocks. A cancellation point, which signals end
+    /// as they do a socket call. Returns whether it saw one.
+    ///
+    /// The kernel refuses a read that is too short only once it has an event, which then stays. So
+    /// a cancellation cannot take an event without its acknowledgement.
+    #[inline]
+    pub fn await_event(&self) -> Result<bool> {
+        match fd::read(self.fd(), &mut [0]) {
+            Err(Errno::EINTR) => Err(Errno::EINTR),
+            result => Ok(result == Err(Errno::EINVAL)),
+        }
+    }
+
+    /// Whether [`Self::await_event`] works, which no manual promises. Ask while the channel is new.
+    pub fn can_await(&self) -> bool {
+        let is_pipe =
+            |it: libc::stat| matches!(it.st_mode & libc::S_IFMT, libc::S_IFIFO | libc::S_IFSOCK);
+        !fd::status(self.fd()).is_ok_and(is_pipe)
+            && cancel::never(|| fd::read(self.fd(), &mut [0])) == Err(Errno::EAGAIN)
     }
 
     /// The token of the CQ whose event is next, if any waits.

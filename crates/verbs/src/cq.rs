@@ -7,6 +7,7 @@ use std::ptr;
 
 use abi::verbs::*;
 use abi::{Errno, Result};
+use os::fd;
 use os::heap::Shared;
 
 use crate::bindings::status;
@@ -15,14 +16,18 @@ use crate::context::Context;
 use crate::owned::Owned;
 use crate::raw;
 
-/// A CQ, whose events go to a non-blocking channel.
+/// A CQ, whose events go to a channel.
 pub struct CompletionQueue {
     objects: Shared<CqObjects>,
     /// How many completions the CQ can be holding.
     capacity: usize,
     /// An event will come, or waits in the channel.
     is_armed: bool,
+    is_blocking: bool,
 }
+
+/// For a CQ with a channel of its own.
+const OWN_TOKEN: usize = 0;
 
 /// What a QP keeps alive. The members are dropped in this order.
 pub(crate) struct CqObjects {
@@ -41,7 +46,7 @@ impl CqObjects {
 impl CompletionQueue {
     /// It has a channel of its own.
     pub fn new(context: &Context, entries: u32) -> Result<Self> {
-        Self::on(CompletionChannel::new(context)?, entries, 0)
+        Self::on(CompletionChannel::new(context)?, entries, OWN_TOKEN)
     }
 
     /// The channel gives `token` for each of its events. Tell it of them with [`Self::disarm`].
@@ -50,7 +55,7 @@ impl CompletionQueue {
         // SAFETY: both are dropped after the CQ.
         let cq = unsafe { raw::create_cq(context, entries, token, channel.as_ptr()) }?;
         let objects = Shared::new(CqObjects { cq, channel })?;
-        Ok(Self { objects, capacity: entries as usize, is_armed: false })
+        Ok(Self { objects, capacity: entries as usize, is_armed: false, is_blocking: false })
     }
 
     pub(crate) fn objects(&self) -> &Shared<CqObjects> {
@@ -66,6 +71,10 @@ impl CompletionQueue {
     /// The completion channel, which is readable when an event waits.
     pub fn fd(&self) -> RawFd {
         self.objects.channel.fd()
+    }
+
+    pub fn channel(&self) -> &CompletionChannel {
+        &self.objects.channel
     }
 
     /// Fills `batch` with some of the completions; with none if there are none.
@@ -95,8 +104,44 @@ impl CompletionQueue {
 
     /// Takes the event from a channel of its own, unless another thread was quicker.
     pub fn take_event(&mut self) -> Result<()> {
-        self.is_armed &= self.objects.channel.take_event()?.is_none();
+        if self.is_blocking {
+            fd::set_nonblocking(self.fd())?;
+            self.is_blocking = false;
+        }
+        self.take_seen_event()
+    }
+
+    /// Makes its own channel block, for [`CompletionChannel::await_event`]. Until that has returned,
+    /// nobody else may take an event, or the sleeper could miss it.
+    #[inline]
+    pub fn blocking_channel(&mut self) -> Result<CompletionChannel> {
+        if !self.is_blocking {
+            fd::set_blocking(self.fd())?;
+            self.is_blocking = true;
+        }
+        Ok(self.objects.channel.clone())
+    }
+
+    /// As [`Self::take_event`], for one that is sure to be there. The channel may go on blocking.
+    #[inline]
+    pub fn take_seen_event(&mut self) -> Result<()> {
+        self.is_armed &= self.objects.channel.take_event()? != Some(OWN_TOKEN);
         Ok(())
+    }
+
+    /// Empties a CQ whose QPs are gone, for the next. False if anything else still has its channel.
+    pub fn clear(&mut self) -> Result<bool> {
+        if !self.objects.is_only_owner() || self.channel().is_in_use() {
+            return Ok(false);
+        }
+        let mut batch = Batch::default();
+        while self.poll(&mut batch).map(|()| batch.is_full())? {}
+        self.take_event().map(|()| true)
+    }
+
+    /// Whether it could stand in for a new one with these arguments.
+    pub fn is_like(&self, context: &Context, entries: u32) -> bool {
+        self.objects.as_ptr_for(context).is_ok() && self.capacity == entries as usize
     }
 
     /// Its event has been taken from the channel.

@@ -16,6 +16,7 @@ mod owned;
 mod qp;
 mod qp_ref;
 pub mod raw;
+pub mod siw;
 mod work;
 
 pub use channel::CompletionChannel;

@@ -1,7 +1,8 @@
 /*
  * Completion events that are as late as their completions. Where a personality has such delays, the
  * program's descriptor is an epoll set of the real channel and a timer. It may then poll as readable
- * before the event is due, and ibv_get_cq_event says EAGAIN. Otherwise the channel is the real one.
+ * before the event is due, and ibv_get_cq_event says EAGAIN. Unlike the kernel's, it does not block
+ * in a short read, so the library does without that. Otherwise the channel is the real one.
  */
 #include <fcntl.h>
 #include <poll.h>

@@ -24,3 +24,20 @@ long status_field(const char *name)
 		}
 	FAIL("there is no %s", name);
 }
+
+bool descriptor_is(int fd, const char *kind)
+{
+	char path[64], target[256] = "";
+
+	snprintf(path, sizeof(path), "/proc/self/fd/%d", fd);
+	return readlink(path, target, sizeof(target) - 1) > 0 && strstr(target, kind);
+}
+
+int count_descriptors(const char *kind)
+{
+	int count = 0;
+
+	for (int fd = 0; fd < 1024; fd++)
+		count += descriptor_is(fd, kind);
+	return count;
+}

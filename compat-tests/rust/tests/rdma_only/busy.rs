@@ -86,12 +86,12 @@ fn descriptors_of(name: &str) -> impl Iterator<Item = String> {
     entries.map(|it| it.unwrap().file_name().into_string().unwrap()).filter(|fd| is_file(fd, name))
 }
 
-/// tokio's registrations are edge-triggered, and the library's own are not.
+/// The library's own registrations are exclusive, and tokio's are not.
 pub fn channels_in_tokios_poller() -> usize {
     let is_tokios_channel = |line: &&str| match line.split_whitespace().collect::<Vec<_>>()[..] {
         ["tfd:", fd, "events:", events, ..] => {
             let events = u32::from_str_radix(events, 16).unwrap();
-            events & libc::EPOLLET as u32 != 0 && is_file(fd, "infinibandevent")
+            events & libc::EPOLLEXCLUSIVE as u32 == 0 && is_file(fd, "infinibandevent")
         }
         _ => false,
     };

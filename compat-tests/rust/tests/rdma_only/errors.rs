@@ -55,7 +55,7 @@ fn a_lack_of_locked_memory_is_explained() {
         let (_listener, address) = listener();
         return assert!(spawn_child(address).wait().unwrap().success());
     };
-    let limit = libc::rlimit { rlim_cur: 64 << 10, rlim_max: 64 << 10 };
+    let limit = libc::rlimit { rlim_cur: 32 << 10, rlim_max: 32 << 10 };
     // SAFETY: the limit outlives the call. It does not bind root.
     unsafe {
         assert_eq!(libc::setrlimit(libc::RLIMIT_MEMLOCK, &limit), 0);

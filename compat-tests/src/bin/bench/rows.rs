@@ -63,6 +63,10 @@ fn headline() -> Vec<Row> {
             .beside_tcp(),
         row("trip_blocking", "64-byte round trip, blocking, µs", case("blocking_round_trip", 0, "us"))
             .beside_tcp().beside_verbs("verbs_round_trip", 64),
+        row("trip_in_set", "The same, with each socket in an idle poll set, µs", case("round_trip_in_a_set", 0, "us"))
+            .beside_tcp(),
+        row("trip_pauses", "The same, with 50 ms between requests, µs", case("round_trip_with_pauses", 0, "us"))
+            .beside_tcp(),
         row("trip_repoll", "64-byte round trip through `repoll`, µs", case("polled_round_trip", 0, "us"))
             .beside_tcp().beside_verbs("verbs_round_trip", 64),
         row("trip_tokio", "64-byte round trip through tokio, µs", tokio_round_trip())
@@ -76,6 +80,7 @@ fn headline() -> Vec<Row> {
         row("stream_large_vector", "The same, when `memcpy` uses vector instructions", with_vector_copies(rstream(65536, 100))),
         row("stall", "Worst round trip during 100 connects with 5 ms control verbs, ms", stall()),
         row("memory", "Resident memory for an idle connection, each end, kB", case("idle_memory", 0, "kb")),
+        row("pinned", "Pinned memory for an idle connection, each end, kB", case("idle_memory", 0, "pinned_kb")),
     ]
 }
 
@@ -135,6 +140,8 @@ fn rates() -> Vec<Row> {
 fn scale() -> Vec<Row> {
     let mut rows = sized("ids", "An id, created and destroyed among #, µs", ("held_ids", "us"), &[1000, 10000]);
     rows.extend(sized("cm", "An RC connection, opened and closed among #, µs", ("held_connections", "us"), &[100, 1000]));
+    rows.extend(sized("held", "A default socket, connected and used among #, µs", ("held_sockets", "us"), &[1000, 10000]));
+    rows.extend(sized("held_memory", "Its resident memory among #, kB", ("held_sockets", "kb"), &[1000, 10000]));
     for (name, label, figure) in [
         ("sockets", "A small socket, connected among #, µs", "connect_us"),
         ("members", "A poll-set member, added among #, µs", "add_us"),

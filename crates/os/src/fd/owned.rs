@@ -5,7 +5,8 @@ use std::mem::MaybeUninit;
 use std::os::fd::{FromRawFd, OwnedFd, RawFd};
 use std::time::Instant;
 
-use crate::checked;
+use crate::time::milliseconds_until;
+use crate::{cancel, checked};
 use abi::{Errno, Result};
 
 const F_SETSIG: c_int = 10;
@@ -60,8 +61,7 @@ impl Fd {
     /// Waits for one of `events`, through signals, until `deadline`.
     pub fn wait(&self, events: i16, deadline: Instant) -> Result<()> {
         loop {
-            let left = deadline.saturating_duration_since(Instant::now());
-            let timeout = c_int::try_from(left.as_micros().div_ceil(1000)).unwrap_or(c_int::MAX);
+            let timeout = milliseconds_until(deadline);
             let mut entry = libc::pollfd { fd: self.0, events, revents: 0 };
             // SAFETY: there is one entry.
             match checked(unsafe { libc::poll(&mut entry, 1, timeout) }) {
@@ -100,6 +100,19 @@ pub fn is_marked(fd: RawFd) -> bool {
 pub fn set_nonblocking(fd: RawFd) -> Result<()> {
     // SAFETY: the argument is an integer.
     checked(unsafe { libc::fcntl(fd, libc::F_SETFL, libc::O_NONBLOCK) }).map(drop)
+}
+
+pub fn set_blocking(fd: RawFd) -> Result<()> {
+    // SAFETY: the argument is an integer.
+    checked(unsafe { libc::fcntl(fd, libc::F_SETFL, 0) }).map(drop)
+}
+
+/// A cancellation point.
+#[inline]
+pub fn read(fd: RawFd, buffer: &mut [u8]) -> Result<usize> {
+    // SAFETY: the length is the buffer's.
+    let read = || checked(unsafe { libc::read(fd, buffer.as_mut_ptr().cast(), buffer.len()) });
+    cancel::point(read).map(isize::cast_unsigned)
 }
 
 pub fn status(fd: RawFd) -> Result<libc::stat> {

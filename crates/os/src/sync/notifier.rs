@@ -37,6 +37,12 @@ impl Notifier {
         self.0.wait(ticket.0, deadline)
     }
 
+    /// Call it under the lock that [`Self::listen`] is called under.
+    #[inline]
+    pub fn has_listener(&self) -> bool {
+        self.0.word.load(Ordering::Relaxed) & HAS_LISTENER != 0
+    }
+
     /// Wakes every listener; with none, it makes no system call.
     #[inline]
     pub fn notify(&self) {

@@ -19,21 +19,11 @@ pub struct Flight {
     writes: u32,
     /// The newest work, which no completion will report.
     unsignalled: Receipt,
-    /// The most that may be unsignalled. It leaves room to go on until a completion is asked for.
-    unsignalled_limit: Receipt,
 }
 
 impl Flight {
-    pub fn new(limit: u32, spare_ring_bytes: u32) -> Self {
-        let unsignalled_limit = Receipt { works: limit / 4, ring_bytes: spare_ring_bytes };
-        Self {
-            limit,
-            started: 0,
-            finished: 0,
-            writes: 0,
-            unsignalled: Receipt::default(),
-            unsignalled_limit,
-        }
+    pub(super) fn new(limit: u32) -> Self {
+        Self { limit, started: 0, finished: 0, writes: 0, unsignalled: Receipt::default() }
     }
 
     pub fn has_room(&self) -> bool {
@@ -61,13 +51,15 @@ impl Flight {
     }
 
     /// Counts one more work. Returns its receipt, unless it is to have no completion.
-    pub fn start(&mut self, ring_bytes: u32, may_be_unsignalled: bool) -> Option<Receipt> {
+    ///
+    /// It may go without one if there are `spare` bytes of the ring that need not be freed soon.
+    pub(super) fn start(&mut self, ring_bytes: u32, spare: Option<u32>) -> Option<Receipt> {
         self.started += 1;
         self.unsignalled.works += 1;
         self.unsignalled.ring_bytes += ring_bytes;
-        if may_be_unsignalled
-            && self.unsignalled.works <= self.unsignalled_limit.works
-            && self.unsignalled.ring_bytes <= self.unsignalled_limit.ring_bytes
+        // Room is left to go on until a completion is asked for.
+        if spare.is_some_and(|spare| self.unsignalled.ring_bytes <= spare)
+            && self.unsignalled.works <= self.limit / 4
         {
             return None;
         }
@@ -75,7 +67,7 @@ impl Flight {
         Some(std::mem::take(&mut self.unsignalled))
     }
 
-    pub fn finish(&mut self, receipt: Receipt) {
+    pub(super) fn finish(&mut self, receipt: Receipt) {
         self.finished = self.started.min(self.finished + u64::from(receipt.works));
         self.writes = self.writes.saturating_sub((receipt.ring_bytes > 0).into());
     }

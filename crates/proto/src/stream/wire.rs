@@ -7,6 +7,8 @@ use zerocopy::big_endian::{U16, U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 const VERSION: u8 = 1;
+/// Begins our addition to the handshake. Upstream does not look beyond its own.
+const TRAILER_MARK: [u8; 4] = *b"RSb1";
 
 bitflags::bitflags! {
     struct Flags: u8 {
@@ -22,7 +24,7 @@ bitflags::bitflags! {
 pub const OFFER_SLOTS: u32 = 2;
 pub const OFFER_SIZE: usize = size_of::<Extent>();
 pub const IOMAP_SIZE: usize = size_of::<Iomap>();
-pub const HELLO_SIZE: usize = size_of::<RawHello>();
+pub const HELLO_SIZE: usize = size_of::<RawHello>() + size_of::<Trailer>();
 
 /// Memory that can be written remotely.
 #[repr(C)]
@@ -98,6 +100,9 @@ pub struct Hello {
     /// Its length counts offers, not bytes.
     pub table: Extent,
     pub first_offer: Extent,
+    /// The full size of its receive buffer, of which the first offer may be only a part. An end
+    /// that states it makes and takes promises, answers a recall, and knows short data.
+    pub capacity: Option<u32>,
 }
 
 #[repr(C)]
@@ -116,14 +121,33 @@ struct RawHello {
     first_offer: RawExtent,
 }
 
+#[repr(C)]
+#[derive(FromBytes, IntoBytes, Immutable)]
+struct Trailer {
+    mark: [u8; 4],
+    capacity: U32,
+}
+
+#[repr(C)]
+#[derive(IntoBytes, Immutable)]
+struct WholeHello(RawHello, Trailer);
+
 impl Hello {
+    /// The size of its receive buffer, as far as that is known.
+    #[inline]
+    pub fn receive_bytes(&self) -> u32 {
+        self.capacity.unwrap_or(self.first_offer.length)
+    }
+
     pub fn encode(&self) -> [u8; HELLO_SIZE] {
         let raw = |it: Extent| RawExtent(it.address.into(), it.key.into(), it.length.into());
         let mut flags = Flags::IOMAP;
         flags.set(Flags::BIG_ENDIAN, self.big_endian);
         flags.set(Flags::ANSWERS_READS, self.answers_reads);
         flags.set(Flags::GREETS, self.greets);
-        zerocopy::transmute!(RawHello {
+        let mark = if self.capacity.is_some() { TRAILER_MARK } else { [0; 4] };
+        let trailer = Trailer { mark, capacity: self.capacity.unwrap_or(0).into() };
+        let hello = RawHello {
             version: VERSION,
             flags: flags.bits(),
             credits: self.credits.into(),
@@ -131,16 +155,18 @@ impl Hello {
             iomap_slots: encode_slots(self.iomap_slots.into()),
             table: raw(self.table),
             first_offer: raw(self.first_offer),
-        })
+        };
+        zerocopy::transmute!(WholeHello(hello, trailer))
     }
 
     /// InfiniBand pads private data with zeros, so a short one shows as impossible values.
     pub fn parse(data: &[u8]) -> Result<Self, Violation> {
-        let (raw, _) = RawHello::read_from_prefix(data)
+        let (raw, rest) = RawHello::read_from_prefix(data)
             .map_err(|_| Violation("the handshake is too short"))?;
         let extent =
             |it: RawExtent| Extent { address: it.0.get(), key: it.1.get(), length: it.2.get() };
         let flags = Flags::from_bits_truncate(raw.flags);
+        let trailer = Trailer::read_from_prefix(rest).ok().filter(|it| it.0.mark == TRAILER_MARK);
         let hello = Self {
             big_endian: flags.contains(Flags::BIG_ENDIAN),
             credits: raw.credits.get(),
@@ -153,6 +179,7 @@ impl Hello {
             greets: flags.contains(Flags::GREETS),
             table: extent(raw.table),
             first_offer: extent(raw.first_offer),
+            capacity: trailer.map(|(it, _)| it.capacity.get()),
         };
         if raw.version != VERSION {
             Err(Violation("the handshake is not that of an rsocket"))
@@ -162,7 +189,9 @@ impl Hello {
             || hello.table.wraps()
         {
             Err(Violation("the handshake has an impossible table"))
-        } else if hello.first_offer.length == 0 || hello.first_offer.wraps() {
+        } else if !(1..=hello.receive_bytes()).contains(&hello.first_offer.length)
+            || hello.first_offer.wraps()
+        {
             Err(Violation("the handshake offers an impossible buffer"))
         } else {
             Ok(hello)
@@ -173,6 +202,8 @@ impl Hello {
 /// Something that no correct peer does.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Violation(pub &'static str);
+
+pub(super) const RESERVED_TYPE: Violation = Violation("a message has a reserved type");
 
 /// How a sender ends its side, from the mildest to the most final.
 #[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
@@ -185,49 +216,91 @@ pub enum Ending {
     Reset,
 }
 
+/// How far a receiver will take the stream without its program: the low 13 bits of that position,
+/// counted in sixteenths of its capacity.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Promise(u16);
+
+impl Promise {
+    /// What a peer that takes no promises is sent.
+    pub const NONE: Self = Self(0);
+    const RANGE: u64 = 1 << (VALUE_BITS - u16::BITS);
+
+    fn unit(capacity: u32) -> u64 {
+        (capacity / 16).max(1).into()
+    }
+
+    pub fn new(position: u64, capacity: u32) -> Self {
+        Self((position / Self::unit(capacity) % Self::RANGE) as u16)
+    }
+
+    /// `None` if it is behind what has been `sent`.
+    pub fn position(self, sent: u64, capacity: u32) -> Option<u64> {
+        let (unit, now) = (Self::unit(capacity), sent / Self::unit(capacity));
+        let ahead = u64::from(self.0).wrapping_sub(now) % Self::RANGE;
+        (ahead < Self::RANGE / 2).then(|| (now + ahead) * unit)
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Message {
     /// So many bytes were written.
     Data(u32),
+    /// As `Data` of fewer than [`SHORT_DATA`] bytes, with the credits of a `Grant`.
+    ShortData(u32, u16),
     /// Data messages may be sent until their count reaches this. An offer may have been written.
-    Grant(u16),
+    Grant(u16, Promise),
     /// This iomap slot was written.
     Iomap(u32),
     End(Ending),
+    /// The receiver wants its offers back.
+    Recall,
+    /// The sender has forgotten them.
+    Release,
     /// A control message that means nothing to us.
     Ignored,
 }
 
 const VALUE_BITS: u32 = 29;
+pub const SHORT_DATA: u32 = 1 << (VALUE_BITS - u16::BITS);
 const DATA: u32 = 0;
+const DATA_AND_CREDITS: u32 = 1;
 const GRANT: u32 = 4;
 const IOMAP: u32 = 6;
 const CONTROL: u32 = 7;
 
 impl Message {
+    #[inline]
     pub fn encode(self) -> u32 {
         let (kind, value) = match self {
             Self::Data(length) => (DATA, length),
-            Self::Grant(limit) => (GRANT, limit.into()),
+            Self::ShortData(length, limit) => (DATA_AND_CREDITS, length << 16 | u32::from(limit)),
+            Self::Grant(limit, promise) => (GRANT, u32::from(promise.0) << 16 | u32::from(limit)),
             Self::Iomap(slot) => (IOMAP, slot),
             Self::End(Ending::Disconnect) => (CONTROL, 0),
             Self::Ignored => (CONTROL, 1),
             Self::End(Ending::Shutdown) => (CONTROL, 2),
             Self::End(Ending::Reset) => (CONTROL, 3),
+            Self::Recall => (CONTROL, 4),
+            Self::Release => (CONTROL, 5),
         };
         kind << VALUE_BITS | value
     }
 
+    #[inline]
     pub fn parse(word: u32) -> Result<Self, Violation> {
         Ok(match (word >> VALUE_BITS, word & ((1 << VALUE_BITS) - 1)) {
             (DATA, length) => Self::Data(length),
-            (GRANT, limit) => Self::Grant(limit as u16),
+            (DATA_AND_CREDITS, value) => Self::ShortData(value >> 16, value as u16),
+            (GRANT, value) => Self::Grant(value as u16, Promise((value >> 16) as u16)),
             (IOMAP, slot) => Self::Iomap(slot),
             (CONTROL, 0) => Self::End(Ending::Disconnect),
             (CONTROL, 2) => Self::End(Ending::Shutdown),
             (CONTROL, 3) => Self::End(Ending::Reset),
+            (CONTROL, 4) => Self::Recall,
+            (CONTROL, 5) => Self::Release,
             (CONTROL, _) => Self::Ignored,
-            _ => return Err(Violation("a message has a reserved type")),
+            _ => return Err(RESERVED_TYPE),
         })
     }
 }
@@ -244,6 +317,7 @@ mod tests {
         greets: false,
         table: Extent { address: 0x0102_0304_0506_0708, key: 9, length: 2 },
         first_offer: Extent { address: 10, key: 11, length: 0x1_0000 },
+        capacity: Some(0x2_0000),
     };
 
     #[test]
@@ -253,8 +327,26 @@ mod tests {
             bytes[..24],
             [1, 2, 1, 128, 0, 0, 0, 130, 1, 2, 3, 4, 5, 6, 7, 8, 0, 0, 0, 9, 0, 0, 0, 2]
         );
-        assert_eq!(bytes[24..], [0, 0, 0, 0, 0, 0, 0, 10, 0, 0, 0, 11, 0, 1, 0, 0]);
+        assert_eq!(bytes[24..40], [0, 0, 0, 0, 0, 0, 0, 10, 0, 0, 0, 11, 0, 1, 0, 0]);
+        assert_eq!(bytes[40..], *b"RSb1\0\x02\0\0");
         assert_eq!(Hello::parse(&bytes), Ok(HELLO));
+    }
+
+    #[test]
+    fn only_our_own_trailer_states_a_capacity_and_it_must_hold_the_first_offer() {
+        let mut bytes = HELLO.encode();
+        let plain = Ok(Hello { capacity: None, ..HELLO });
+        assert_eq!(Hello::parse(&bytes[..40]), plain);
+        bytes[40] = b'x';
+        assert_eq!(Hello::parse(&bytes), plain);
+        assert!(Hello::parse(&Hello { capacity: Some(0xFFFF), ..HELLO }.encode()).is_err());
+    }
+
+    #[test]
+    fn a_promise_is_rounded_down_and_survives_wrapping() {
+        let (capacity, sent) = (1600, 8191 * 100 + 50);
+        assert_eq!(Promise::new(sent + 1600, capacity).position(sent, capacity), Some(sent + 1550));
+        assert_eq!(Promise::new(sent - 100, capacity).position(sent, capacity), None);
     }
 
     #[test]
@@ -286,10 +378,14 @@ mod tests {
     fn messages_have_their_documented_words() {
         let words = [0x0000_0040, 0x8000_0180, 0xC000_0001, 0xE000_0000, 0xE000_0002];
         let [disconnect, shutdown] = [Ending::Disconnect, Ending::Shutdown].map(Message::End);
-        let messages =
-            [Message::Data(64), Message::Grant(384), Message::Iomap(1), disconnect, shutdown];
+        let grant = Message::Grant(384, Promise::NONE);
+        let messages = [Message::Data(64), grant, Message::Iomap(1), disconnect, shutdown];
+        let (short, promise) = (Message::ShortData(64, 3), Message::Grant(1, Promise(2)));
+        let ours = [short, promise, Message::Recall, Message::Release];
+        assert_eq!(ours.map(Message::encode), [0x2040_0003, 0x8002_0001, 0xE000_0004, 0xE000_0005]);
+        assert_eq!(ours.map(|it| Message::parse(it.encode())), ours.map(Ok));
         assert_eq!(messages.map(Message::encode), words);
         assert_eq!(words.map(Message::parse), messages.map(Ok));
-        assert!([1, 2, 3, 5].iter().all(|kind| Message::parse(kind << 29).is_err()));
+        assert!([2, 3, 5].iter().all(|kind| Message::parse(kind << 29).is_err()));
     }
 }

@@ -7,11 +7,13 @@ use std::time::{Duration, Instant};
 
 use abi::Errno;
 use abi::verbs::*;
+use once_cell::race::OnceBool;
 use os::fork::PerProcess;
 use os::heap::{self, Shared};
 use os::log::info;
 use os::sync::Mutex;
-use verbs::{CompletionQueue, Context, DeviceList, Name, Pd, Qp, QpKind, Xrcd};
+use verbs::siw::OffsetGuard;
+use verbs::{CompletionChannel, CompletionQueue, Context, DeviceList, Name, Pd, Qp, QpKind, Xrcd};
 
 use crate::internal::diagnose::{Explain, Failure, Problem, Queue, Result};
 
@@ -49,11 +51,14 @@ pub fn use_context_set(number: u32) {
 pub struct Device {
     pd: Mutex<Option<Pd>>,
     xrcd: Mutex<Option<Xrcd>>,
+    offset_guard: Mutex<Option<OffsetGuard>>,
     context: Context,
     link_layers: Vec<u8>,
     limits: ibv_device_attr,
     /// Devices do not publish how much they take inline, so this falls as they refuse.
     inline_limit: AtomicU32,
+    /// Whether a thread can block on its completion channels, once that is known.
+    can_await: OnceBool,
     /// For each port: since when it is down, and when to look again.
     outages: Mutex<Vec<(Option<Instant>, Instant)>>,
 }
@@ -84,10 +89,12 @@ impl Device {
         Ok(Self {
             pd: Mutex::new(None),
             xrcd: Mutex::new(None),
+            offset_guard: Mutex::new(None),
             context,
             link_layers,
             limits,
             inline_limit: AtomicU32::new(u32::MAX),
+            can_await: OnceBool::new(),
             outages: Mutex::default(),
         })
     }
@@ -112,6 +119,19 @@ impl Device {
     /// Soft-RoCE and Soft-iWARP, whose posts are writes to the context.
     pub fn is_software(&self) -> bool {
         [0xFF_FFFF, 0x62_6D74].contains(&self.limits.vendor_id)
+    }
+
+    /// See [`CompletionChannel::can_await`].
+    pub fn can_await(&self, channel: &CompletionChannel) -> bool {
+        self.can_await.get_or_init(|| channel.can_await())
+    }
+
+    /// Due before a socket makes queues.
+    pub fn prepare_for_queues(&self) {
+        if self.is_software() && self.transport() == IBV_TRANSPORT_IWARP {
+            let mut guard = self.offset_guard.lock();
+            *guard = guard.take().or_else(|| OffsetGuard::new(&self.context).ok());
+        }
     }
 
     /// One of `IBV_LINK_LAYER_*`.

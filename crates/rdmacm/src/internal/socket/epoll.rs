@@ -5,14 +5,19 @@ use std::os::fd::RawFd;
 use std::time::{Duration, Instant};
 
 use abi::{Errno, Result};
+use os::cancel;
 use os::heap::Shared;
-use os::{cancel, poll};
 
 use super::handle::Socket;
 use super::readiness::{
-    CallerPolled, EpollSet, Events, MAX_CALLER_POLLED, Spin, deadline_after, has_passed,
+    CallerPolled, Channels, EpollSet, Events, OWN_KEY, Spin, Turn, deadline_after, has_passed,
 };
 use super::sock::{Sock, polling};
+use super::stream::Listen;
+
+/// So many channels' events are taken with one system call.
+const BATCH: usize = 16;
+const NO_EVENT: libc::epoll_event = libc::epoll_event { events: 0, u64: OWN_KEY };
 
 /// Dropping the last clone does not close the set.
 #[derive(Clone)]
@@ -42,10 +47,11 @@ impl Epoll {
         let mut locked = socket.sock().lock();
         locked.ensure_open()?;
         locked.publish();
+        locked.only_poll();
         match (operation, locked.watchers().key_in(set)) {
             (libc::EPOLL_CTL_ADD, None) => {
                 let key = locked.watchers().join_set(set, socket.sock().clone(), interest, data)?;
-                if polling::is_caller_polled(&mut locked) {
+                if polling::is_busy(&mut locked) {
                     set.set_caller_polled(key, true);
                 }
             }
@@ -65,18 +71,24 @@ impl Epoll {
     pub fn wait(&self, events: &mut [libc::epoll_event], timeout_ms: c_int) -> Result<usize> {
         let (set, deadline) = (&*self.0, deadline_after(timeout_ms));
         let mut polled = set.begin_wait(timeout_ms != 0);
-        let (mut spin, mut was_readable) = (Spin::default(), false);
+        let (mut spin, mut was_readable, mut has_slept) = (Spin::default(), false, false);
         loop {
             let mut polling_time = Duration::ZERO;
-            for (_, sock) in polled.iter().flatten() {
-                sock.lock().refresh();
+            for (_, sock) in polled.as_deref().into_iter().flatten() {
+                // A sleep ends with a look at each member that had an event.
+                if !has_slept {
+                    let mut locked = sock.lock();
+                    locked.only_poll();
+                    locked.refresh();
+                }
                 polling_time = sock.runtime().config.polling_time;
             }
             let filled = set.collect(events, was_readable)?;
             if filled > 0 || has_passed(deadline) {
                 return Ok(filled);
             }
-            if !spin.goes_on(polling_time) {
+            has_slept = !spin.goes_on(polling_time);
+            if has_slept {
                 was_readable = cancel::owning(Sleep::new(set, polled), |it| it.run(deadline))?;
                 polled = set.caller_polled();
             }
@@ -96,46 +108,78 @@ impl Epoll {
     }
 }
 
-/// One sleep, on the kernel's set and on the channel of each member that the caller polls.
+/// One sleep, on the kernel's set and on the members' completion channels.
 struct Sleep<'a> {
     set: &'a EpollSet<Sock>,
     polled: CallerPolled<Sock>,
-    /// The set's descriptor, then a channel or nothing for each of `polled`.
-    entries: [libc::pollfd; MAX_CALLER_POLLED + 1],
-    has_begun: bool,
+    /// A bit for each of `polled` that counts this thread among its sleepers.
+    counted: u32,
+    channels: Option<Shared<Channels>>,
+    events: [libc::epoll_event; BATCH],
+    /// No event that was meant for this thread is left in the kernel.
+    has_all: bool,
 }
 
 impl<'a> Sleep<'a> {
+    #[inline]
     fn new(set: &'a EpollSet<Sock>, polled: CallerPolled<Sock>) -> Self {
-        Self { set, polled, entries: [poll::readable(-1); _], has_begun: false }
+        Self { set, polled, counted: 0, channels: None, events: [NO_EVENT; _], has_all: false }
     }
 
     /// Returns whether the kernel's set is readable.
+    #[inline]
     fn run(&mut self, deadline: Option<Instant>) -> Result<bool> {
-        let mut count = 1;
-        for ((_, sock), entry) in self.polled.iter().flatten().zip(&mut self.entries[1..]) {
+        for (at, (_, sock)) in self.polled.as_deref().into_iter().flatten().enumerate() {
             let mut locked = sock.lock();
-            polling::prepare_to_wait(&mut locked);
-            entry.fd = polling::begin_cq_wait(&mut locked).unwrap_or(-1);
-            count += 1;
+            locked.only_poll();
+            let Some(connection) = locked.connection() else { continue };
+            connection.prepare_to_wait();
+            let poll = connection.begin_poll(Listen::WhileBusy);
+            self.counted |= u32::from(poll.is_some()) << at;
         }
-        let Some(fd) = self.set.begin_sleep(&self.polled)? else { return Ok(false) };
-        self.has_begun = true;
-        self.entries[0].fd = fd;
-        poll::poll(self.entries.get_mut(..count).ok_or(Errno::EINVAL)?, deadline)?;
-        Ok(self.entries[0].revents != 0)
+        let channels = loop {
+            match self.set.begin_sleep(&self.polled)? {
+                Turn::LookAgain => return Ok(false),
+                Turn::Enrol(sock) => sock.lock().enrol(),
+                Turn::Sleep(channels) => break self.channels.insert(channels),
+            }
+        };
+        let count = channels.epoll().sleep(&mut self.events, deadline)?;
+        self.has_all = (1..BATCH).contains(&count);
+        Ok(self.events.iter().take(count).any(|event| ({ event.u64 }) == OWN_KEY))
     }
 }
 
 impl Drop for Sleep<'_> {
+    #[inline]
     fn drop(&mut self) {
-        if self.has_begun {
+        if self.channels.is_some() {
             self.set.end_sleep();
         }
-        for ((_, sock), entry) in self.polled.iter().flatten().zip(&self.entries[1..]) {
-            if entry.fd >= 0 {
-                polling::end_cq_wait(&mut sock.lock(), entry.revents != 0);
+        let count = self.events.iter().take_while(|event| ({ event.events }) != 0).count();
+        let events = self.events.get_mut(..count).unwrap_or_default();
+        for (at, (key, sock)) in self.polled.as_deref().into_iter().flatten().enumerate() {
+            if self.counted & 1 << at != 0 {
+                let event = events.iter_mut().find(|event| ({ event.u64 }) == *key);
+                let was_readable = event.map(|event| *event = NO_EVENT).is_some();
+                polling::end_poll(&mut sock.lock(), Listen::WhileBusy, was_readable);
             }
+        }
+        serve(self.set, events);
+        // The reactor was not woken for these, so they must not wait for the next sleeper.
+        while let Some(channels) = self.channels.as_ref().filter(|_| !self.has_all) {
+            let count = channels.epoll().wait(&mut self.events, 0).unwrap_or(0);
+            serve(self.set, self.events.get(..count).unwrap_or_default());
+            self.has_all = count < BATCH;
+        }
+    }
+}
+
+#[inline]
+fn serve(set: &EpollSet<Sock>, events: &[libc::epoll_event]) {
+    for key in events.iter().map(|event| event.u64).filter(|&key| key != OWN_KEY) {
+        if let Some(sock) = set.member(key) {
+            polling::on_readable(&mut sock.lock());
         }
     }
 }

@@ -140,7 +140,7 @@ impl Socket {
         let mut locked = self.0.lock();
         let Some(transport) = locked.transport() else { return 0 };
         transport.progress();
-        transport.machine().unread_count()
+        transport.machine().inbound.unread_count()
     }
 
     /// The poll events that hold now.

@@ -11,7 +11,10 @@ use super::readiness::{Events, Sleeper, Spin, Wake, has_passed};
 use super::runtime::Runtime;
 use super::sock::Sock;
 use super::sock::polling::Waiter;
+use super::stream::Listen;
 
+/// With more sockets than this, taking each idle one from the reactor costs more than its help does.
+const MAX_LISTENED: usize = 8;
 const UNUSED: libc::pollfd = libc::pollfd { fd: -1, events: 0, revents: 0 };
 
 /// What a descriptor stands for.
@@ -155,10 +158,13 @@ impl Poll {
     /// Returns early if a socket turns out to be ready.
     fn sleep(&mut self, list: &[libc::pollfd], deadline: Option<Instant>) -> Result<()> {
         let sleeper = self.sleeper.insert(self.runtime.wakers.sleeper()?);
+        let listen =
+            if self.sockets.len() > MAX_LISTENED { Listen::WhileBusy } else { Listen::Always };
         for (entry, channel) in self.sockets.iter_mut().zip(self.kernel_list.iter_mut().skip(1)) {
             let interest = interest(list.get(entry.at).ok_or(Errno::EINVAL)?);
             let wake = Wake::Thread(sleeper.waker());
-            entry.waiter = Waiter::begin_unless_ready(entry.socket.sock().lock(), wake, interest)?;
+            entry.waiter =
+                Waiter::begin_unless_ready(entry.socket.sock().lock(), wake, interest, listen)?;
             let Some(waiter) = &entry.waiter else { return Ok(()) };
             *channel = kernel::readable(waiter.channel().unwrap_or(-1));
         }

@@ -9,6 +9,7 @@ use os::heap::Shared;
 use super::readiness::{Events, Wake};
 use super::sock::Sock;
 use super::sock::polling::{self, Waiter};
+use super::stream::Listen;
 
 /// An error or a hang-up also ends a wait to read or to write.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -32,15 +33,15 @@ impl Registration {
         interest: Interest,
         waker: &Waker,
     ) -> Result<Option<Self>> {
-        let wake = Wake::Task(waker.clone());
+        let (wake, listen) = (Wake::Task(waker.clone()), Listen::WhileBusy);
         let waiter = match interest {
-            Interest::Read => Waiter::begin_unless_ready(sock.lock(), wake, Events::IN)?,
-            Interest::Write => Waiter::begin_unless_ready(sock.lock(), wake, Events::OUT)?,
+            Interest::Read => Waiter::begin_unless_ready(sock.lock(), wake, Events::IN, listen)?,
+            Interest::Write => Waiter::begin_unless_ready(sock.lock(), wake, Events::OUT, listen)?,
             Interest::Error => {
                 let mut locked = sock.lock();
                 polling::prepare_to_wait(&mut locked);
                 let has_failed = locked.events().intersects(Events::ERROR | Events::INVALID);
-                let begin = |locked| Waiter::begin(locked, wake, Events::empty());
+                let begin = |locked| Waiter::begin(locked, wake, Events::empty(), listen);
                 (!has_failed).then(|| begin(&mut locked)).transpose()?
             }
         };

@@ -45,8 +45,9 @@ impl Endpoint {
             id.device().filter(|it| it.transport() == IBV_TRANSPORT_IB).ok_or(Errno::ENODEV)?;
         let deepest = max_queue_depth(&device);
         // As many as the receive buffer would hold if they were half full.
-        let receives =
-            (sizes.receive_bytes / (BUFFER as u32 / 2)).min(sizes.receive_queue).min(deepest);
+        let receives = (sizes.receive_bytes / (BUFFER as u32 / 2))
+            .min(sizes.receive_queue.unwrap_or(Sizes::USUAL_QUEUE))
+            .min(deepest);
         let sends = (sizes.send_bytes / BUFFER as u32)
             .min(sizes.send_queue.unwrap_or(MAX_SENDS))
             .min(deepest);

@@ -6,22 +6,26 @@ use std::sync::atomic::{Ordering, fence};
 use abi::cma::{RDMA_MAX_INIT_DEPTH, RDMA_MAX_RESP_RES};
 use abi::verbs::*;
 use abi::{Errno, Result};
-use os::buffers::{ReceiveBuffers, SendBuffers};
 use proto::stream::wire::{Extent, Hello, IOMAP_SIZE, Iomap, OFFER_SIZE, OFFER_SLOTS};
-use proto::stream::{Machine, Payload, Receipt, Span, Work};
-use verbs::{
-    Batch, Completion, CompletionQueue, Destination, Outcome, Pd, QpKind, Region, Request,
-};
+use proto::stream::{Machine, Outbound, Payload, Receipt, Work};
+use verbs::{Completion, CompletionQueue, Destination, Outcome, Pd, QpKind, Request};
 use zerocopy::{FromZeros, IntoBytes};
 
 use super::queues::{IdQp, create_region, max_queue_depth};
+use super::receive_memory::ReceiveMemory;
+use super::send_memory::SendMemory;
 use crate::internal::cm::Offer;
 use crate::internal::diagnose;
 use crate::internal::socket::options::Sizes;
-use crate::internal::socket::reactor::{Handle, SharedId};
+use crate::internal::socket::reactor::{Handle, LentCq, SharedId};
 
 /// Small sends are merged, so a deeper send queue would only cost memory.
 const SEND_QUEUE: u32 = 63;
+/// Credits return as messages arrive, so these are enough.
+const CREDITS: u32 = 95;
+/// With what follows them in their regions, the first rings come to 16 and 24 KiB.
+const FIRST_SEND_RING: u32 = 13 * 1024;
+const FIRST_RECEIVE_RING: u32 = 24 * 1024 - 64;
 /// Receives beyond the credits, for the messages that need none.
 const SPARE_RECEIVES: u32 = 32;
 
@@ -34,18 +38,19 @@ const RECEIVE: u64 = 1 << 63;
 /// The QP is dropped first, so that the adapter is done with the memory.
 pub struct Link {
     qp: IdQp,
-    cq: CompletionQueue,
-    /// The send ring, the scratch memory, and on iWARP a slot for each receive.
-    outbound: Region,
-    /// The receive ring, our table, and a byte for probes to read into: all that the peer can reach.
-    inbound: Region,
+    cq: LentCq,
+    /// Its base also has the scratch memory, and on iWARP a slot for each receive.
+    pub outbound: SendMemory,
+    /// All that the peer can reach. Its base also has our table, and a byte for probes to read into.
+    pub inbound: ReceiveMemory,
     /// The connection's own, so that no other peer can reach its memory by guessing a key.
     pd: Pd,
     hello: Hello,
-    send_ring: u32,
+    send_bytes: u32,
     work_limit: u32,
     is_iwarp: bool,
     is_software: bool,
+    can_await: bool,
     scratch_at: usize,
     slots_at: usize,
     next_scratch: usize,
@@ -69,19 +74,22 @@ pub enum Completed {
 
 impl Link {
     /// It makes several control verbs, as does dropping it.
-    pub fn new(id: &SharedId, sizes: Sizes) -> diagnose::Result<Self> {
+    pub fn new(owner: Handle, id: &SharedId, sizes: Sizes) -> diagnose::Result<Self> {
         let device = id.device().ok_or(Errno::ENODEV)?;
         let is_iwarp = device.transport() == IBV_TRANSPORT_IWARP;
         let deepest = max_queue_depth(&device);
         let sends = sizes.send_queue.unwrap_or(SEND_QUEUE).min(deepest);
-        let receives = (sizes.receive_queue + SPARE_RECEIVES).min(deepest);
-        let credits = sizes.receive_queue.min(receives - SPARE_RECEIVES.min(receives / 2));
+        let credits = sizes.receive_queue.unwrap_or(CREDITS);
+        let receives = (credits + SPARE_RECEIVES).min(deepest);
+        let credits = credits.min(receives - SPARE_RECEIVES.min(receives / 2));
         let work_limit = if is_iwarp { sends / 2 } else { sends };
 
-        let scratch_at = (sizes.send_bytes as usize).next_multiple_of(SCRATCH_SIZE);
+        let send_ring = sizes.send_bytes.min(FIRST_SEND_RING);
+        let receive_ring = sizes.receive_bytes.min(FIRST_RECEIVE_RING);
+        let scratch_at = (send_ring as usize).next_multiple_of(SCRATCH_SIZE);
         let slots_at = scratch_at + work_limit as usize * SCRATCH_SIZE;
         let slots_size = if is_iwarp { receives as usize * WORD } else { 0 };
-        let table_at = (sizes.receive_bytes as usize).next_multiple_of(OFFER_SIZE);
+        let table_at = (receive_ring as usize).next_multiple_of(OFFER_SIZE);
         let table_size =
             OFFER_SLOTS as usize * OFFER_SIZE + usize::from(sizes.iomap_slots) * IOMAP_SIZE;
 
@@ -94,10 +102,11 @@ impl Link {
             ..FromZeros::new_zeroed()
         };
 
+        device.prepare_for_queues();
         let pd = Pd::new(device.context())?;
         let inbound = create_region(id, &pd, table_at + table_size + 1, remote_access)?;
         let outbound = create_region(id, &pd, slots_at + slots_size, 0)?;
-        let cq = CompletionQueue::new(device.context(), sends + receives)?;
+        let cq = owner.reactor().lend_cq(device.context(), sends + receives)?;
         let link = Self {
             qp: IdQp::new(id, &pd, &cq, QpKind::Reliable, cap)?,
             hello: Hello {
@@ -107,13 +116,15 @@ impl Link {
                 answers_reads: is_iwarp,
                 greets: is_iwarp,
                 table: inbound.remote(table_at, OFFER_SLOTS),
-                first_offer: inbound.remote(0, sizes.receive_bytes),
+                first_offer: inbound.remote(0, receive_ring),
+                capacity: Some(sizes.receive_bytes),
             },
+            can_await: device.can_await(cq.channel()),
             cq,
-            outbound,
-            inbound,
+            outbound: SendMemory::new(outbound, send_ring),
+            inbound: ReceiveMemory::new(inbound, receive_ring),
             pd,
-            send_ring: sizes.send_bytes,
+            send_bytes: sizes.send_bytes,
             work_limit,
             is_iwarp,
             is_software: device.is_software(),
@@ -131,7 +142,7 @@ impl Link {
 
     /// The bytes of its buffers, in whole pages.
     pub fn pinned(&self) -> usize {
-        [&self.inbound, &self.outbound].map(Region::pinned).iter().sum()
+        self.inbound.pinned() + self.outbound.pinned()
     }
 
     pub fn pd(&self) -> &Pd {
@@ -149,9 +160,16 @@ impl Link {
         self.is_software
     }
 
+    /// Whether a thread can block on the completion channel.
+    #[inline]
+    pub fn can_await(&self) -> bool {
+        self.can_await
+    }
+
     /// The protocol's state for a new connection with `peer` over this link.
     pub fn machine(&self, peer: Hello) -> Machine {
-        Machine::new(self.hello, peer, self.send_ring, self.work_limit)
+        let outbound = Outbound::new(self.outbound.first_size(), self.send_bytes);
+        Machine::new(self.hello, peer, outbound, self.work_limit)
     }
 
     pub fn offer<'a>(&self, is_client: bool, private_data: &'a [u8]) -> Offer<'a> {
@@ -178,40 +196,20 @@ impl Link {
         self.cq.fd()
     }
 
-    /// Has the reactor tell `owner` of the next completion.
+    /// Has the reactor tell `owner` of each completion event, and asks for the first.
     pub fn watch(&mut self, owner: Handle) -> Result<()> {
-        owner.watch(self.channel(), 0)?;
-        self.arm()
-    }
-
-    pub fn arm(&mut self) -> Result<()> {
+        owner.listen_to(self.channel())?;
         self.cq.arm()
     }
 
-    pub fn take_event(&mut self) -> Result<()> {
-        self.cq.take_event()
+    #[inline]
+    pub fn cq(&self) -> &CompletionQueue {
+        &self.cq
     }
 
     #[inline]
-    pub fn poll(&self, batch: &mut Batch) -> Result<()> {
-        self.cq.poll(batch)
-    }
-
-    #[inline]
-    pub fn polls_to_empty(&self) -> usize {
-        self.cq.polls_to_empty()
-    }
-
-    /// Fills a part of the send ring, and returns how much of it.
-    #[inline]
-    pub fn copy_in(&self, span: Span, data: &mut SendBuffers<'_>) -> usize {
-        self.outbound.copy_in(span.offset, span.length, data)
-    }
-
-    /// Copies from a part of the receive ring, and returns how much of it.
-    #[inline]
-    pub fn copy_out(&self, span: Span, room: &mut ReceiveBuffers<'_>) -> usize {
-        self.inbound.copy_out(span.offset, span.length, room)
+    pub fn cq_mut(&mut self) -> &mut CompletionQueue {
+        &mut self.cq
     }
 
     fn slot_at(&self, slot: u64) -> usize {
@@ -219,7 +217,8 @@ impl Link {
     }
 
     pub fn post_receives(&self, slots: impl Iterator<Item = u64>) -> Result<()> {
-        let buffer = |slot| self.is_iwarp.then(|| self.outbound.local(self.slot_at(slot), WORD));
+        let buffer =
+            |slot| self.is_iwarp.then(|| self.outbound.base().local(self.slot_at(slot), WORD));
         self.qp.post_receives(slots.map(|slot| (RECEIVE | slot, buffer(slot))))
     }
 
@@ -229,13 +228,13 @@ impl Link {
         let next = self.next_scratch + 1;
         self.next_scratch = if next < self.work_limit as usize { next } else { 0 };
         let staged = |at: usize, bytes: &[u8]| {
-            self.outbound.write(at, bytes);
-            Some(self.outbound.local(at, bytes.len()))
+            self.outbound.base().write(at, bytes);
+            Some(self.outbound.base().local(at, bytes.len()))
         };
         let data = match &work.payload {
             Payload::None => None,
-            Payload::Read => Some(self.inbound.local(self.inbound.length() - 1, 1)),
-            Payload::Ring(span) => Some(self.outbound.local(span.offset, span.length)),
+            Payload::Read => Some(self.inbound.base().local(self.inbound.base().length() - 1, 1)),
+            Payload::Ring(span) => Some(self.outbound.ring().local(span.offset, span.length)),
             Payload::Offer(offer) => staged(scratch, offer.as_bytes()),
             Payload::Iomap(map) => staged(scratch, map.as_bytes()),
         };
@@ -268,7 +267,7 @@ impl Link {
             }
             Outcome::Received { immediate: Some(word), .. } => Completed::Message { word, slot },
             Outcome::Received { length, .. } if self.is_iwarp && length as usize == WORD => {
-                Completed::Message { word: self.outbound.load(self.slot_at(slot)), slot }
+                Completed::Message { word: self.outbound.base().load(self.slot_at(slot)), slot }
             }
             _ => Completed::Foreign,
         }
@@ -282,16 +281,18 @@ impl Link {
     pub fn take_offer(&self, slot: usize) -> Extent {
         let at = self.table_at() + slot * OFFER_SIZE;
         // The peer may be writing it now, ahead of its message. The length lands last.
-        if self.inbound.load::<Extent>(at).length == 0 {
+        if self.inbound.base().load::<Extent>(at).length == 0 {
             return Extent::default();
         }
         fence(Ordering::Acquire);
-        let offer = self.inbound.load(at);
-        self.inbound.write(at, Extent::default().as_bytes());
+        let offer = self.inbound.base().load(at);
+        self.inbound.base().write(at, Extent::default().as_bytes());
         offer
     }
 
     pub fn peer_iomap(&self, slot: usize) -> Iomap {
-        self.inbound.load(self.table_at() + OFFER_SLOTS as usize * OFFER_SIZE + slot * IOMAP_SIZE)
+        self.inbound
+            .base()
+            .load(self.table_at() + OFFER_SLOTS as usize * OFFER_SIZE + slot * IOMAP_SIZE)
     }
 }

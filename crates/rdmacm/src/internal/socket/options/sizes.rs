@@ -11,9 +11,9 @@ const MAX_QUEUE: u32 = 0xFFFE;
 pub struct Sizes {
     pub send_bytes: u32,
     pub receive_bytes: u32,
-    /// `None` lets the connection use fewer than [`Self::USUAL_QUEUE`] entries.
+    /// For both queues, `None` lets a connection use fewer than [`Self::USUAL_QUEUE`] entries.
     pub send_queue: Option<u32>,
-    pub receive_queue: u32,
+    pub receive_queue: Option<u32>,
     pub inline: u32,
     pub iomap_slots: u16,
 }
@@ -24,7 +24,7 @@ impl Default for Sizes {
             send_bytes: 1 << 17,
             receive_bytes: 1 << 17,
             send_queue: None,
-            receive_queue: Self::USUAL_QUEUE,
+            receive_queue: None,
             inline: 64,
             iomap_slots: 0,
         }
@@ -47,7 +47,7 @@ impl Sizes {
     }
 
     pub fn set_receive_queue(&mut self, entries: u32) {
-        self.receive_queue = entries.clamp(MIN_QUEUE, MAX_QUEUE);
+        self.receive_queue = Some(entries.clamp(MIN_QUEUE, MAX_QUEUE));
     }
 
     pub fn set_inline(&mut self, bytes: u32) {
@@ -72,7 +72,7 @@ mod tests {
             sizes.set_send_queue(asked);
             sizes.set_receive_queue(asked);
             assert_eq!((sizes.send_bytes, sizes.receive_bytes), (ring, ring));
-            assert_eq!((sizes.send_queue, sizes.receive_queue), (Some(queue), queue));
+            assert_eq!((sizes.send_queue, sizes.receive_queue), (Some(queue), Some(queue)));
         }
     }
 

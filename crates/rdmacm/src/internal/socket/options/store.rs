@@ -107,7 +107,7 @@ impl OptionStore {
             (SOL_SOCKET, libc::SO_SNDBUF) => sizes.send_bytes,
             (SOL_SOCKET, libc::SO_RCVBUF) => sizes.receive_bytes,
             (SOL_RDMA, RDMA_SQSIZE) => sizes.send_queue.unwrap_or(Sizes::USUAL_QUEUE),
-            (SOL_RDMA, RDMA_RQSIZE) => sizes.receive_queue,
+            (SOL_RDMA, RDMA_RQSIZE) => sizes.receive_queue.unwrap_or(Sizes::USUAL_QUEUE),
             (SOL_RDMA, RDMA_INLINE) => sizes.inline,
             (SOL_RDMA, RDMA_IOMAPSIZE) => sizes.iomap_slots.into(),
             (SOL_RDMA, _) => return Err(Errno::ENOPROTOOPT),

@@ -3,7 +3,6 @@
 //! It sleeps until a descriptor or a timer needs it, and ticks only while some source wants that.
 //! It calls no control verb, gives no command but to fetch an event, and waits for no source's lock.
 
-use std::ffi::c_int;
 use std::time::{Duration, Instant};
 
 use abi::Errno;
@@ -11,10 +10,11 @@ use abi::cma::*;
 use os::heap::Shared;
 use os::log::warning;
 use os::thread;
+use os::time::milliseconds_until;
 
 use super::channel::{EventChannel, QueuedEvent};
 use super::handle::Reactor;
-use super::sources::{LockWait, Readable, Source, Sources};
+use super::sources::{LockWait, Source, Sources};
 use super::token::Token;
 use super::work_queues::Lane;
 use crate::internal::diagnose::Failure;
@@ -55,7 +55,6 @@ fn open_channel<S: Source>(
 struct EventLoop<S: 'static> {
     sources: &'static Sources<S>,
     reactor: &'static Reactor,
-    ticking: Vec<Shared<S>>,
     last_tick: Instant,
     /// Sources that were locked when the descriptor with this index was readable.
     deferred: Vec<(Shared<S>, u16)>,
@@ -66,7 +65,6 @@ impl<S: Source> EventLoop<S> {
         Self {
             sources,
             reactor: sources.reactor(),
-            ticking: Vec::new(),
             last_tick: Instant::now(),
             deferred: Vec::new(),
         }
@@ -87,14 +85,14 @@ impl<S: Source> EventLoop<S> {
             };
             let now = Instant::now();
             self.tick(now);
-            self.retry_deferred(now);
+            self.deferred.retain(|(source, index)| !source.on_readable(*index, LockWait::No));
             for event in events.iter().take(count) {
                 let (token, index) = Token::unpack(event.u64);
                 self.dispatch(token, index, now);
             }
             let deadlines = [
                 self.reactor.workers().supervise(self.sources, now),
-                (!self.ticking.is_empty()).then(|| self.next_tick()),
+                (!self.reactor.ticking().is_empty()).then(|| self.next_tick()),
                 (!self.deferred.is_empty()).then(|| now + LOCK_WAIT),
             ];
             timeout_ms = deadlines.into_iter().flatten().min().map_or(-1, milliseconds_until);
@@ -106,16 +104,22 @@ impl<S: Source> EventLoop<S> {
     }
 
     fn tick(&mut self, now: Instant) {
-        if self.ticking.is_empty() || now >= self.next_tick() {
-            self.reactor.slow_tick().arm();
-            self.ticking.retain(|source| {
-                source.on_tick().unwrap_or_else(|| {
-                    // The lock's holder may leave merged bytes.
-                    source.handle().keep_fast_tick();
-                    true
-                })
-            });
-            self.last_tick = now;
+        if now < self.next_tick() {
+            return;
+        }
+        self.last_tick = now;
+        self.reactor.slow_tick().arm();
+        let mut ticking = self.reactor.ticking();
+        ticking.retain(|&token| {
+            let Some(source) = self.sources.find(token) else { return false };
+            source.on_tick().unwrap_or_else(|| {
+                // The lock's holder may leave merged bytes.
+                source.handle().keep_fast_tick();
+                true
+            })
+        });
+        if ticking.is_empty() {
+            *ticking = Vec::new();
         }
     }
 
@@ -124,7 +128,10 @@ impl<S: Source> EventLoop<S> {
             Token::CHANNEL => self.fetch_events(),
             Token::TIMERS => {
                 while let Some(owner) = self.reactor.timers().take_due(now) {
-                    self.reactor.workers().schedule(owner, Lane::Events);
+                    match owner {
+                        Token::SPARES => self.reactor.retire(self.reactor.spare_cqs().expire()),
+                        _ => self.reactor.workers().schedule(owner, Lane::Events),
+                    }
                 }
             }
             Token::WAKEUP => self.pass_on_commands(),
@@ -133,16 +140,11 @@ impl<S: Source> EventLoop<S> {
                 let can_defer = self.deferred.try_reserve(1).is_ok();
                 let wait =
                     if can_defer { LockWait::Yielding(LOCK_WAIT) } else { LockWait::Forever };
-                if !serve(&mut self.ticking, &source, index, now, wait) {
+                if !source.on_readable(index, wait) {
                     self.deferred.push((source, index));
                 }
             }
         }
-    }
-
-    fn retry_deferred(&mut self, now: Instant) {
-        self.deferred
-            .retain(|(source, index)| !serve(&mut self.ticking, source, *index, now, LockWait::No));
     }
 
     fn fetch_events(&self) {
@@ -202,25 +204,4 @@ impl<S: Source> EventLoop<S> {
             self.reactor.retire(old);
         }
     }
-}
-
-/// False if the source stayed locked.
-fn serve<S: Source>(
-    ticking: &mut Vec<Shared<S>>,
-    source: &Shared<S>,
-    index: u16,
-    now: Instant,
-    wait: LockWait,
-) -> bool {
-    let can_tick = ticking.try_reserve(1).is_ok();
-    let wants_ticks = source.on_readable(Readable { index, now, can_tick }, wait);
-    if wants_ticks == Some(true) {
-        ticking.push(source.clone());
-        source.handle().keep_fast_tick();
-    }
-    wants_ticks.is_some()
-}
-
-fn milliseconds_until(deadline: Instant) -> c_int {
-    deadline.saturating_duration_since(Instant::now()).as_micros().div_ceil(1000) as c_int
 }

@@ -6,30 +6,37 @@ use std::time::Instant;
 
 use abi::cma::rdma_port_space;
 use abi::{Errno, Result};
-use os::heap::{self, Shared};
+use os::heap::{self, Lent, Shared};
 use os::job::{self, Job};
 use os::poll::{Epoll, EventFd};
 use os::sync::{Guard, Mutex};
 use os::wake::WakeFlag;
+use verbs::{CompletionQueue, Context};
 
 use super::channel::{EventChannel, SocketId};
 use super::releases::Releases;
+use super::spare_cqs::SpareCqs;
 use super::timers::Timers;
 use super::token::Token;
 use super::work_queues::Lane;
 use super::workers::Workers;
 use crate::internal::diagnose;
 
+pub type LentCq = Lent<CompletionQueue, &'static Reactor>;
+
 pub struct Reactor {
     timers: Timers,
     workers: Workers,
     releases: Releases,
+    spare_cqs: SpareCqs,
     /// None until the threads have started.
     channel: Mutex<Option<Shared<EventChannel>>>,
     /// Commands of threads that the channel refuses, on their way to a worker.
     delegated: Mutex<Vec<Job>>,
     epoll: Epoll,
     wakeup: Shared<EventFd>,
+    /// The sources that want ticks. Under this lock a source's is only ever tried.
+    ticking: Mutex<Vec<Token>>,
     /// Armed before a tick locks the sockets, so that a send is either seen by it or sees this.
     slow_tick: WakeFlag,
 }
@@ -42,10 +49,12 @@ impl Reactor {
             timers,
             workers: Workers::new(wakeup.clone()),
             releases: Releases::default(),
+            spare_cqs: SpareCqs::default(),
             channel: Mutex::default(),
             delegated: Mutex::default(),
             epoll,
             wakeup,
+            ticking: Mutex::default(),
             slow_tick: WakeFlag::default(),
         };
         reactor.watch_always(reactor.timers.fd(), Token::TIMERS)?;
@@ -74,6 +83,18 @@ impl Reactor {
         }
     }
 
+    /// A CQ with a channel of its own, to be dropped after its QP. Both can be slow.
+    pub fn lend_cq(&'static self, context: &Context, entries: u32) -> Result<LentCq> {
+        let spare = self.spare_cqs.take(context, entries);
+        let cq = spare.map_or_else(|| CompletionQueue::new(context, entries), Ok)?;
+        Ok(Lent::new(cq, self, Self::take_back_cq))
+    }
+
+    fn take_back_cq(&self, cq: CompletionQueue) {
+        let _ = self.epoll.control(libc::EPOLL_CTL_DEL, cq.fd(), 0, 0);
+        self.spare_cqs.keep(cq, &self.timers);
+    }
+
     /// Repeats a `call` that lacks what retired values may still hold, once they are dropped.
     pub fn retrying<R, E: Copy + Into<Errno>>(
         &self,
@@ -81,10 +102,17 @@ impl Reactor {
     ) -> std::result::Result<R, E> {
         let is_lack = |error: Errno| error.is_shortage() || error == Errno::EADDRINUSE;
         let finished = self.releases.finished();
-        match call() {
-            Err(error) if is_lack(error.into()) && self.releases.await_begun(finished) => call(),
-            result => result,
+        let result = call();
+        if !result.as_ref().is_err_and(|&error| is_lack(error.into())) {
+            return result;
         }
+        let has_released = self.releases.await_begun(finished);
+        let had_spares = !self.spare_cqs.take_all().is_empty();
+        if has_released || had_spares { call() } else { result }
+    }
+
+    pub(super) fn spare_cqs(&self) -> &SpareCqs {
+        &self.spare_cqs
     }
 
     pub(super) fn timers(&self) -> &Timers {
@@ -97,6 +125,10 @@ impl Reactor {
 
     pub(super) fn epoll(&self) -> &Epoll {
         &self.epoll
+    }
+
+    pub(super) fn ticking(&self) -> Guard<'_, Vec<Token>> {
+        self.ticking.lock()
     }
 
     pub(super) fn slow_tick(&self) -> &WakeFlag {
@@ -170,6 +202,29 @@ impl Handle {
     fn control(self, operation: c_int, fd: RawFd, index: u16) -> Result<()> {
         let events = (libc::EPOLLIN | libc::EPOLLONESHOT) as u32;
         self.reactor.epoll.control(operation, fd, events, self.token.pack(index))
+    }
+
+    /// Tells the source of each event on a completion channel, unless a thread that sleeps in an
+    /// epoll set which had the channel earlier is woken for it.
+    pub fn listen_to(self, channel: RawFd) -> Result<()> {
+        self.reactor.epoll.add_exclusive(channel, self.token.pack(0))
+    }
+
+    pub fn stop_listening_to(self, channel: RawFd) {
+        let _ = self.reactor.epoll.control(libc::EPOLL_CTL_DEL, channel, 0, 0);
+    }
+
+    /// Has the reactor tick for the source until that wants no more.
+    pub fn start_ticks(self) -> Result<()> {
+        let mut ticking = self.reactor.ticking();
+        heap::push(&mut ticking, self.token)?;
+        let is_first = ticking.len() == 1;
+        drop(ticking);
+        // It may have bytes that were kept back for merging.
+        if self.reactor.slow_tick.take() || is_first {
+            self.reactor.wakeup.set();
+        }
+        Ok(())
     }
 
     /// Makes the next tick a fast one, and wakes the reactor if it sleeps for a slow one.

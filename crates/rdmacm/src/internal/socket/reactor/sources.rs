@@ -21,21 +21,12 @@ pub enum LockWait {
     Forever,
 }
 
-/// A descriptor that the source had the reactor watch is readable.
-#[derive(Clone, Copy)]
-pub struct Readable {
-    pub index: u16,
-    pub now: Instant,
-    /// The reactor has room to note that the source wants ticks.
-    pub can_tick: bool,
-}
-
 /// All but [`Self::run`] are called on the reactor's thread, and must not be slow.
 pub trait Source: Send + Sync + 'static {
     fn handle(&self) -> Handle;
 
-    /// Returns whether the source wants ticks from now on, or `None` if it stayed locked.
-    fn on_readable(&self, readable: Readable, wait: LockWait) -> Option<bool>;
+    /// The descriptor that it knows by `index` is readable. Returns false if it stayed locked.
+    fn on_readable(&self, index: u16, wait: LockWait) -> bool;
 
     /// Returns whether the source wants more ticks, or `None` if it is locked.
     fn on_tick(&self) -> Option<bool>;
@@ -65,7 +56,8 @@ impl<S> Sources<S> {
     /// Also reserves what scheduling it and setting its timer need.
     pub fn insert(&self, token: Token, source: &Shared<S>) -> Result<()> {
         let mut table = self.table.lock();
-        self.reactor.timers().make_room_for(table.count() + 1)?;
+        // The reactor has a timer too.
+        self.reactor.timers().make_room_for(table.count() + 2)?;
         self.reactor.workers().add_source(token)?;
         let inserted = table.insert(token.key(), source.clone());
         if inserted.is_err() {

@@ -1,5 +1,6 @@
 //! One timer for each socket, behind one descriptor.
 
+use std::collections::VecDeque;
 use std::os::fd::RawFd;
 use std::time::Instant;
 
@@ -10,8 +11,8 @@ use os::sync::Mutex;
 use super::token::Token;
 
 pub struct Timers {
-    /// The earliest is last.
-    sorted: Mutex<Vec<(Instant, Token)>>,
+    /// The earliest is last. Most are set for later than all others, and fall due in order.
+    sorted: Mutex<VecDeque<(Instant, Token)>>,
     timerfd: TimerFd,
 }
 
@@ -34,9 +35,10 @@ impl Timers {
     /// A removed timer wakes nobody.
     pub fn replace(&self, owner: Token, from: Option<Instant>, to: Option<Instant>) {
         let mut sorted = self.sorted.lock();
-        let earliest = sorted.last().copied();
-        let place =
-            |sorted: &[(Instant, Token)], time| sorted.binary_search_by(|it| (time, owner).cmp(it));
+        let earliest = sorted.back().copied();
+        let place = |sorted: &VecDeque<(Instant, Token)>, time| {
+            sorted.binary_search_by(|it| (time, owner).cmp(it))
+        };
         if let Some(Ok(at)) = from.map(|time| place(&sorted, time)) {
             sorted.remove(at);
         }
@@ -44,17 +46,17 @@ impl Timers {
             let (Ok(at) | Err(at)) = place(&sorted, time);
             sorted.insert(at, (time, owner));
         }
-        if sorted.last().copied() != earliest {
-            self.timerfd.set(sorted.last().map(|timer| timer.0));
+        if sorted.back().copied() != earliest {
+            self.timerfd.set(sorted.back().map(|timer| timer.0));
         }
     }
 
     /// Takes a timer that is due. If there is none, it sets the descriptor for the next.
     pub fn take_due(&self, now: Instant) -> Option<Token> {
         let mut sorted = self.sorted.lock();
-        let due = sorted.pop_if(|timer| timer.0 <= now);
+        let due = sorted.pop_back_if(|timer| timer.0 <= now);
         if due.is_none() {
-            self.timerfd.set(sorted.last().map(|timer| timer.0));
+            self.timerfd.set(sorted.back().map(|timer| timer.0));
         }
         due.map(|(_, owner)| owner)
     }

@@ -11,9 +11,11 @@ impl Token {
     pub const CHANNEL: Self = Self(0);
     pub const TIMERS: Self = Self(1);
     pub const WAKEUP: Self = Self(2);
+    /// Its own timer.
+    pub const SPARES: Self = Self(3);
 
     pub fn fresh() -> Self {
-        static NEXT: AtomicUsize = AtomicUsize::new(3);
+        static NEXT: AtomicUsize = AtomicUsize::new(4);
         Self(NEXT.fetch_add(1, Ordering::Relaxed))
     }
 

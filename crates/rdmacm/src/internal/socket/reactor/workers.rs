@@ -35,6 +35,9 @@ struct State {
     threads: usize,
     /// Those that are starting count as idle.
     idle: usize,
+    /// Those that wait for work, and how many of them have been told of some.
+    asleep: usize,
+    waking: usize,
 }
 
 impl State {
@@ -112,8 +115,9 @@ impl Workers {
     }
 
     /// Wakes a worker if one can start, and the reactor if more are needed.
-    fn announce(&self, state: Guard<'_, State>) {
-        let has_taker = state.idle > 0 && state.queues.runnable() > 0;
+    fn announce(&self, mut state: Guard<'_, State>) {
+        let has_taker = state.waking < state.asleep.min(state.queues.runnable());
+        state.waking += usize::from(has_taker);
         let falls_behind = self.falls_behind(&state);
         drop(state);
         if has_taker {
@@ -140,7 +144,8 @@ impl Workers {
         let mut state = self.state.lock();
         state.queues.widen_stalled_lanes(now);
         let runnable = state.queues.runnable();
-        if runnable > 0 {
+        if state.waking < state.asleep.min(runnable) {
+            state.waking = state.asleep;
             self.has_work.notify_all();
         }
         // One at a time, so that completions have their turn in between.
@@ -177,7 +182,10 @@ impl Workers {
                     state.idle -= 1;
                     return;
                 }
+                state.asleep += 1;
                 state = self.has_work.wait(state, deadline);
+                state.asleep -= 1;
+                state.waking = state.waking.saturating_sub(1);
                 now = Instant::now();
                 continue;
             };

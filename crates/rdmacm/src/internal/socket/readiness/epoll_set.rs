@@ -7,28 +7,42 @@ use std::ffi::c_int;
 use std::os::fd::RawFd;
 
 use abi::{Errno, Result};
-use os::heap::Shared;
+use os::heap::{self, Shared};
 use os::poll::{Epoll, EventFd};
 use os::sync::Mutex;
+use os::time::now_ms;
 
+use super::channels::Channels;
 use super::events::Events;
-use super::members::Members;
+use super::members::{Enrolment, Members};
 
 /// So many members at most are polled by the caller, because a wait looks at each of them.
-pub const MAX_CALLER_POLLED: usize = 16;
+const MAX_CALLER_POLLED: usize = 16;
 /// The eventfd's data in the kernel's set: no pointer, descriptor or index that a program would use.
 const EVENTFD_DATA: u64 = 0xD2B7_6F31_9C4E_A58B;
 /// The program counts as one that waits in the set while its score is above half of this.
 const MAX_SLEEP_SCORE: u8 = 32;
+/// Otherwise it counts as one that polls the set from outside, until this long after its last wait.
+const IDLE_AFTER_MS: u64 = 1000;
 
-/// The members whose CQs a wait must poll, with their keys.
-pub type CallerPolled<S> = [Option<(u64, Shared<S>)>; MAX_CALLER_POLLED];
+/// The busy members, whose CQs a wait must poll, with their keys. The list is replaced, never changed.
+pub type CallerPolled<S> = Option<Shared<Vec<(u64, Shared<S>)>>>;
+
+/// What a thread that has found nothing ready is to do.
+pub enum Turn<S> {
+    /// A member is ready, or the busy ones have changed.
+    LookAgain,
+    /// It is to have this new member's channel added first.
+    Enrol(Shared<S>),
+    /// [`EpollSet::end_sleep`] is due afterwards.
+    Sleep(Shared<Channels>),
+}
 
 pub struct EpollSet<S>(Mutex<State<S>>);
 
 struct State<S> {
     /// None once the set is closed.
-    kernel: Option<(Epoll, EventFd)>,
+    kernel: Option<(Epoll, Shared<EventFd>, Shared<Channels>)>,
     /// Until the kernel's set has had more than the eventfd, it need not be asked.
     has_kernel_members: bool,
     kernel_goes_first: bool,
@@ -38,16 +52,18 @@ struct State<S> {
     sleepers: usize,
     /// Rises with each wait that may sleep, and falls with each that may not.
     sleep_score: u8,
+    idle_from_ms: u64,
 }
 
 impl<S> EpollSet<S> {
     /// Also returns its descriptor.
     pub fn open() -> Result<(Self, RawFd)> {
-        let (epoll, eventfd) = (Epoll::new()?, EventFd::new()?);
+        let (epoll, eventfd) = (Epoll::new()?, Shared::new(EventFd::new()?)?);
         let fd = epoll.0.raw();
         epoll.control(libc::EPOLL_CTL_ADD, eventfd.fd(), libc::EPOLLIN as u32, EVENTFD_DATA)?;
+        let channels = Shared::new(Channels::new(&epoll, eventfd.clone())?)?;
         let state = State {
-            kernel: Some((epoll, eventfd)),
+            kernel: Some((epoll, eventfd, channels)),
             has_kernel_members: false,
             kernel_goes_first: false,
             members: Members::default(),
@@ -55,6 +71,7 @@ impl<S> EpollSet<S> {
             is_signalled: false,
             sleepers: 0,
             sleep_score: 0,
+            idle_from_ms: 0,
         };
         Ok((Self(Mutex::new(state)), fd))
     }
@@ -70,7 +87,7 @@ impl<S> EpollSet<S> {
 
     /// Gives up a descriptor whose number is already another's.
     pub fn forget_descriptor(&self) {
-        if let Some((epoll, _)) = self.0.lock().kernel.take() {
+        if let Some((epoll, ..)) = self.0.lock().kernel.take() {
             epoll.0.into_raw();
         }
     }
@@ -90,6 +107,7 @@ impl<S> EpollSet<S> {
     }
 
     /// Returns the member's key. `events` are those that hold now.
+    #[inline]
     pub fn add(
         &self,
         socket: Shared<S>,
@@ -100,6 +118,10 @@ impl<S> EpollSet<S> {
         let mut state = self.0.lock();
         state.epoll()?;
         let key = state.members.add(socket, interest, data, events)?;
+        if state.sleepers > 0 {
+            // One that is already asleep would not enrol it.
+            state.signal(true);
+        }
         state.signal_if_heard();
         Ok(key)
     }
@@ -122,30 +144,50 @@ impl<S> EpollSet<S> {
     }
 
     pub fn remove(&self, key: u64) {
-        let mut state = self.0.lock();
+        let state = &mut *self.0.lock();
+        if let Some((.., channels)) = &state.kernel
+            && let Some(&mut Enrolment::Done(channel)) = state.members.enrolment_mut(key)
+        {
+            channels.remove(channel);
+        }
         state.members.remove(key);
-        state.stop_polling(key);
+        state.set_polled(key, false);
         state.signal_if_heard();
     }
 
-    /// Whether the program waits in this set, so that the member can do without the reactor.
+    /// Has the set's sleepers listen to a member's channel. Returns whether that is new. If it
+    /// fails, they hear of the member from the reactor.
+    pub fn enrol(&self, key: u64, channel: RawFd) -> bool {
+        let state = &mut *self.0.lock();
+        let (Some((.., channels)), Some(enrolment @ Enrolment::Wanted)) =
+            (&state.kernel, state.members.enrolment_mut(key))
+        else {
+            return false;
+        };
+        channels.add(channel, key).map(|()| *enrolment = Enrolment::Done(channel)).is_ok()
+    }
+
+    pub fn member(&self, key: u64) -> Option<Shared<S>> {
+        self.0.lock().members.socket(key).cloned()
+    }
+
+    pub fn is_waited_in(&self) -> bool {
+        self.0.lock().is_waited_in()
+    }
+
+    /// Whether the member can do without the reactor: the program waits in the set, or leaves it alone.
     pub fn can_poll(&self, key: u64) -> bool {
         let state = self.0.lock();
-        let has_place = |place: &Option<(u64, _)>| place.as_ref().is_none_or(|it| it.0 == key);
-        state.is_waited_in() && state.caller_polled.iter().any(has_place)
+        let has_place = state.polled().len() < MAX_CALLER_POLLED || state.polls(key);
+        has_place && (state.is_waited_in() || now_ms() >= state.idle_from_ms)
     }
 
     pub fn set_caller_polled(&self, key: u64, is_polled: bool) {
         let mut state = self.0.lock();
-        state.stop_polling(key);
-        if is_polled
-            && let Some(socket) = state.members.socket(key).cloned()
-            && let Some(place) = state.caller_polled.iter_mut().find(|it| it.is_none())
-        {
-            *place = Some((key, socket));
-        }
-        // A sleeper must wake to add the member's channel to its wait.
-        let signal = state.members.has_ready() || (is_polled && state.sleepers > 0);
+        state.set_polled(key, is_polled);
+        // A sleeper must wake to arm the member's CQ for itself.
+        let signal =
+            state.members.has_ready() || (state.sleepers > 0 && (is_polled || state.is_signalled));
         state.signal(signal);
     }
 
@@ -160,6 +202,9 @@ impl<S> EpollSet<S> {
         let mut state = self.0.lock();
         let score = state.sleep_score.saturating_add_signed(if may_sleep { 1 } else { -1 });
         state.sleep_score = score.min(MAX_SLEEP_SCORE);
+        if !state.is_waited_in() {
+            state.idle_from_ms = now_ms() + IDLE_AFTER_MS;
+        }
         state.caller_polled.clone()
     }
 
@@ -187,18 +232,23 @@ impl<S> EpollSet<S> {
         Ok(filled)
     }
 
-    /// Returns the descriptor to sleep on, after which [`Self::end_sleep`] is due. There is none if
-    /// a member is ready, or if `polled` is out of date.
-    pub fn begin_sleep(&self, polled: &CallerPolled<S>) -> Result<Option<RawFd>> {
+    #[inline]
+    pub fn begin_sleep(&self, polled: &CallerPolled<S>) -> Result<Turn<S>> {
         let mut state = self.0.lock();
-        let keys = |all: &CallerPolled<S>| all.each_ref().map(|it| it.as_ref().map(|it| it.0));
-        if state.members.has_ready() || keys(&state.caller_polled) != keys(polled) {
-            return Ok(None);
+        let is_current = match (&state.caller_polled, polled) {
+            (Some(now), Some(before)) => Shared::ptr_eq(now, before),
+            (now, before) => now.is_none() && before.is_none(),
+        };
+        if state.members.has_ready() || !is_current {
+            return Ok(Turn::LookAgain);
         }
-        let fd = state.epoll()?.0.raw();
+        if let Some(socket) = state.members.take_new() {
+            return Ok(Turn::Enrol(socket.clone()));
+        }
+        let channels = state.kernel.as_ref().ok_or(Errno::EBADF)?.2.clone();
         state.signal(false);
         state.sleepers += 1;
-        Ok(Some(fd))
+        Ok(Turn::Sleep(channels))
     }
 
     pub fn end_sleep(&self) {
@@ -208,12 +258,27 @@ impl<S> EpollSet<S> {
 
 impl<S> State<S> {
     fn epoll(&self) -> Result<&Epoll> {
-        self.kernel.as_ref().map(|(epoll, _)| epoll).ok_or(Errno::EBADF)
+        self.kernel.as_ref().map(|(epoll, ..)| epoll).ok_or(Errno::EBADF)
     }
 
-    fn stop_polling(&mut self, key: u64) {
-        for place in &mut self.caller_polled {
-            place.take_if(|it| it.0 == key);
+    fn polled(&self) -> &[(u64, Shared<S>)] {
+        self.caller_polled.as_deref().map_or(&[], Vec::as_slice)
+    }
+
+    fn polls(&self, key: u64) -> bool {
+        self.polled().iter().any(|it| it.0 == key)
+    }
+
+    /// A busy member that is not in the list is served by the reactor's ticks. One that stays in it
+    /// for lack of memory is only polled in vain.
+    fn set_polled(&mut self, key: u64, is_polled: bool) {
+        if self.polls(key) == is_polled || (is_polled && self.polled().len() == MAX_CALLER_POLLED) {
+            return;
+        }
+        let added = self.members.socket(key).filter(|_| is_polled).map(|it| (key, it.clone()));
+        let others = self.polled().iter().filter(|it| it.0 != key).cloned();
+        if let Ok(list) = heap::collect(others.chain(added)).and_then(Shared::new) {
+            self.caller_polled = Some(list).filter(|list| !list.is_empty());
         }
     }
 
@@ -227,15 +292,15 @@ impl<S> State<S> {
         if self.sleepers > 0 {
             // It may be the only thing that will wake a sleeper, so it is not cleared.
             self.signal(self.members.has_ready() || self.is_signalled);
-        } else if !self.is_waited_in() || self.caller_polled.iter().all(Option::is_none) {
+        } else if !self.is_waited_in() || self.caller_polled.is_none() {
             self.signal(self.members.has_ready());
         }
     }
 
     fn signal(&mut self, is_set: bool) {
         match &self.kernel {
-            Some((_, eventfd)) if is_set && !self.is_signalled => eventfd.set(),
-            Some((_, eventfd)) if !is_set && self.is_signalled => eventfd.clear(),
+            Some((_, eventfd, _)) if is_set && !self.is_signalled => eventfd.set(),
+            Some((_, eventfd, _)) if !is_set && self.is_signalled => eventfd.clear(),
             _ => {}
         }
         self.is_signalled = is_set;

@@ -1,9 +1,10 @@
 //! The sockets in an epoll set, and which of them are to be reported.
 
 use std::collections::VecDeque;
+use std::os::fd::RawFd;
 
 use abi::Result;
-use os::table::Table;
+use os::slab::Slab;
 
 use super::events::Events;
 
@@ -17,6 +18,17 @@ struct Member<T> {
     /// It is one-shot, and has been reported.
     is_disabled: bool,
     is_queued: bool,
+    enrolment: Enrolment,
+}
+
+/// Whether the set's sleepers listen to a member's completion channel.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Enrolment {
+    /// Not before a thread next sleeps in the set, which spares an addition three system calls.
+    Deferred,
+    /// As soon as it has one.
+    Wanted,
+    Done(RawFd),
 }
 
 impl<T> Member<T> {
@@ -27,8 +39,9 @@ impl<T> Member<T> {
 }
 
 pub struct Members<T> {
-    by_key: Table<Member<T>>,
-    next_key: u64,
+    by_key: Slab<Member<T>>,
+    /// Those whose enrolment is deferred, among keys that are gone.
+    new: Vec<u64>,
     /// The ready members in the order of their turns, among keys that are no longer ready.
     queue: VecDeque<u64>,
     ready: usize,
@@ -36,7 +49,7 @@ pub struct Members<T> {
 
 impl<T> Default for Members<T> {
     fn default() -> Self {
-        Self { by_key: Table::default(), next_key: 0, queue: VecDeque::new(), ready: 0 }
+        Self { by_key: Slab::default(), new: Vec::new(), queue: VecDeque::new(), ready: 0 }
     }
 }
 
@@ -53,31 +66,55 @@ impl<T> Members<T> {
         self.by_key.values().map(|member| &member.socket)
     }
 
+    pub fn enrolment_mut(&mut self, key: u64) -> Option<&mut Enrolment> {
+        self.by_key.get_mut(key).map(|member| &mut member.enrolment)
+    }
+
+    /// A member whose enrolment was deferred, and is now wanted.
+    #[inline]
+    pub fn take_new(&mut self) -> Option<&T> {
+        let key =
+            std::iter::from_fn(|| self.new.pop()).find(|&key| self.by_key.get(key).is_some())?;
+        let member = self.by_key.get_mut(key)?;
+        member.enrolment = Enrolment::Wanted;
+        Some(&member.socket)
+    }
+
     pub fn interest(&self, key: u64) -> Option<Events> {
         self.by_key.get(key).map(|member| member.interest)
     }
 
     /// Returns the member's key. `events` are those that hold now.
+    #[inline]
     pub fn add(&mut self, socket: T, interest: Events, data: u64, events: Events) -> Result<u64> {
         let count = self.by_key.count();
         if self.queue.len() > 2 * count {
             self.queue.retain(|&key| self.by_key.get(key).is_some());
         }
+        if self.new.len() > 2 * count {
+            self.new.retain(|&key| self.by_key.get(key).is_some());
+        }
+        self.new.try_reserve(1)?;
         // Room for every member to be queued, so that becoming ready cannot fail.
         self.queue.try_reserve(count + 1)?;
-        let member = Member {
+        let mut member = Member {
             socket,
             interest,
             data,
-            events: Events::empty(),
+            events,
             has_edge: true,
             is_disabled: false,
             is_queued: false,
+            enrolment: Enrolment::Deferred,
         };
-        let key = self.next_key;
-        self.by_key.insert(key, member)?;
-        self.next_key += 1;
-        self.change(key, |member| member.events = events);
+        let is_ready = !member.report().is_empty();
+        member.is_queued = is_ready;
+        let key = self.by_key.insert(member)?;
+        self.new.push(key);
+        if is_ready {
+            self.ready += 1;
+            self.queue.push_back(key);
+        }
         Ok(key)
     }
 
@@ -198,7 +235,7 @@ mod tests {
             members.remove(key);
         }
         assert!(!members.has_ready());
-        assert_eq!(members.queue.len(), 1);
+        assert_eq!((members.queue.len(), members.new.len()), (1, 1));
         assert_eq!(wait(&mut members, 8), []);
     }
 }

@@ -27,14 +27,21 @@ pub enum Wake {
 #[derive(Clone, Copy, PartialEq)]
 pub struct WaiterId(u64);
 
-enum Watcher<S> {
-    Set { set: Shared<EpollSet<S>>, key: u64 },
-    Waiter { id: WaiterId, wake: Wake, interest: Events },
+struct Waiter {
+    id: WaiterId,
+    wake: Wake,
+    interest: Events,
 }
+
+/// A set, and the socket's key there.
+type Membership<S> = (Shared<EpollSet<S>>, u64);
 
 /// `S` is the socket, which an epoll set holds on to.
 pub struct Watchers<S> {
-    list: Vec<Watcher<S>>,
+    /// Most sockets are in one set at most, which then takes no allocation.
+    first_set: Option<Membership<S>>,
+    other_sets: Vec<Membership<S>>,
+    waiters: Vec<Waiter>,
     /// The poll events that the watchers know of.
     published: Events,
     /// Events whose waiters should look again, even if the poll events are unchanged.
@@ -45,7 +52,15 @@ pub struct Watchers<S> {
 impl<S> Default for Watchers<S> {
     fn default() -> Self {
         let none = Events::empty();
-        Self { list: Vec::new(), published: none, pending: none, next_waiter: 0 }
+        let (other_sets, waiters) = (Vec::new(), Vec::new());
+        Self {
+            first_set: None,
+            other_sets,
+            waiters,
+            published: none,
+            pending: none,
+            next_waiter: 0,
+        }
     }
 }
 
@@ -53,6 +68,15 @@ impl<S> Watchers<S> {
     /// Makes the next [`Self::publish`] wake every waiter.
     pub fn wake_all(&mut self) {
         self.pending |= Events::WAKE_ALL;
+    }
+
+    /// If not, publishing can wait until somebody is about to watch.
+    #[inline]
+    pub fn has_any(&self, queues: &WaitQueues) -> bool {
+        self.first_set.is_some()
+            || !self.waiters.is_empty()
+            || queues.readers.has_listener()
+            || queues.writers.has_listener()
     }
 
     /// `events` hold now, and the waiters for `pending` should look again in any case.
@@ -75,45 +99,36 @@ impl<S> Watchers<S> {
         if woken.concern(Events::OUT) {
             queues.writers.notify();
         }
-        for watcher in &self.list {
-            match watcher {
-                Watcher::Set { set, key } if !edges.is_empty() || events != before => {
-                    set.update(*key, events, edges)
-                }
-                Watcher::Waiter { wake, interest, .. } if woken.concern(*interest) => match wake {
-                    Wake::Thread(waker) => waker.wake(),
-                    Wake::Task(waker) => waker.wake_by_ref(),
-                },
-                _ => {}
+        if !edges.is_empty() || events != before {
+            self.sets().for_each(|(set, key)| set.update(key, events, edges));
+        }
+        for waiter in self.waiters.iter().filter(|waiter| woken.concern(waiter.interest)) {
+            match &waiter.wake {
+                Wake::Thread(waker) => waker.wake(),
+                Wake::Task(waker) => waker.wake_by_ref(),
             }
         }
     }
 
     /// Publish first, or it is woken by what it has already seen.
     pub fn add_waiter(&mut self, wake: Wake, interest: Events) -> Result<WaiterId> {
-        self.list.try_reserve(1)?;
         let id = WaiterId(self.next_waiter);
         self.next_waiter += 1;
-        self.list.push(Watcher::Waiter { id, wake, interest });
+        self.waiters.try_reserve(1)?;
+        self.waiters.push(Waiter { id, wake, interest });
         Ok(id)
     }
 
     /// Dropping a task's waker can run any code, so the caller does it after the socket's lock.
-    pub fn remove_waiter(&mut self, waiter: WaiterId) -> Option<Wake> {
-        let is_it = |it: &Watcher<S>| matches!(it, Watcher::Waiter { id, .. } if *id == waiter);
-        let at = self.list.iter().position(is_it)?;
-        match self.list.swap_remove(at) {
-            Watcher::Waiter { wake, .. } => Some(wake),
-            Watcher::Set { .. } => None,
-        }
+    pub fn remove_waiter(&mut self, id: WaiterId) -> Option<Wake> {
+        let at = self.waiters.iter().position(|waiter| waiter.id == id)?;
+        Some(self.waiters.swap_remove(at).wake)
     }
 
     /// Each epoll set that holds the socket, with its key there.
+    #[inline]
     pub fn sets(&self) -> impl Iterator<Item = (&EpollSet<S>, u64)> {
-        self.list.iter().filter_map(|watcher| match watcher {
-            Watcher::Set { set, key } => Some((&**set, *key)),
-            Watcher::Waiter { .. } => None,
-        })
+        self.first_set.iter().chain(&self.other_sets).map(|(set, key)| (&**set, *key))
     }
 
     pub fn key_in(&self, set: &EpollSet<S>) -> Option<u64> {
@@ -121,6 +136,7 @@ impl<S> Watchers<S> {
     }
 
     /// Adds `socket`, whose watchers these are, to `set`. Publish first. Returns its key there.
+    #[inline]
     pub fn join_set(
         &mut self,
         set: &Shared<EpollSet<S>>,
@@ -128,22 +144,24 @@ impl<S> Watchers<S> {
         interest: Events,
         data: u64,
     ) -> Result<u64> {
-        self.list.try_reserve(1)?;
+        self.other_sets.try_reserve(self.first_set.iter().len())?;
         let key = set.add(socket, interest, data, self.published)?;
-        self.list.push(Watcher::Set { set: set.clone(), key });
+        self.other_sets.extend(self.first_set.replace((set.clone(), key)));
         Ok(key)
     }
 
     /// For a set that no longer has the socket among its members.
     pub fn forget_set(&mut self, gone: &EpollSet<S>) {
-        self.list.retain(|it| !matches!(it, Watcher::Set { set, .. } if ptr::eq(&**set, gone)));
+        self.other_sets.retain(|(set, _)| !ptr::eq(&**set, gone));
+        if self.first_set.take_if(|(set, _)| ptr::eq(&**set, gone)).is_some() {
+            self.first_set = self.other_sets.pop();
+        }
     }
 
     pub fn leave_sets(&mut self) {
-        for (set, key) in self.sets() {
+        for (set, key) in self.first_set.take().into_iter().chain(self.other_sets.drain(..)) {
             set.remove(key);
         }
-        self.list.retain(|watcher| matches!(watcher, Watcher::Waiter { .. }));
     }
 }
 

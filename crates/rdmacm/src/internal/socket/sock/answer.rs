@@ -49,7 +49,8 @@ pub fn answer(sock: &Sock) {
 
     let mut is_last_try = false;
     let answered = loop {
-        let link = sock.reactor().retrying(|| Link::new(&id, sizes)).map_err(Errno::from);
+        let link =
+            sock.reactor().retrying(|| Link::new(sock.handle(), &id, sizes)).map_err(Errno::from);
         if is_last_try || !link.as_ref().is_err_and(|error| error.is_shortage()) {
             break link.and_then(|link| reply(sock, entry, &id, link));
         }

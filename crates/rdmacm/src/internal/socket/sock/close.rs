@@ -51,7 +51,7 @@ pub fn aborts(locked: &Locked<'_>) -> bool {
 }
 
 pub fn has_undelivered(locked: &mut Locked<'_>) -> bool {
-    locked.transport().is_some_and(|transport| transport.machine().undelivered() > 0)
+    locked.transport().is_some_and(|transport| transport.machine().outbound.undelivered() > 0)
 }
 
 /// Does not wait, and leaves all that is slow to a worker.
@@ -103,10 +103,10 @@ fn is_delivered(locked: &mut Locked<'_>) -> bool {
 fn await_delivery(mut locked: Locked<'_>, deadline: Instant) -> bool {
     let (sock, mut wait) = (locked.sock(), Wait::new(Side::Send, Blocking::Until(deadline)));
     while !is_delivered(&mut locked) {
-        if wait.sleep(locked) == Err(Errno::ETIMEDOUT) {
-            return false;
-        }
-        locked = sock.lock();
+        locked = match wait.sleep(locked) {
+            Err(Errno::ETIMEDOUT) => return false,
+            result => result.unwrap_or_else(|_| sock.lock()),
+        };
     }
     true
 }

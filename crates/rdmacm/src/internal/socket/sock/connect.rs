@@ -30,9 +30,8 @@ pub fn connect(sock: &Sock, address: &Address, blocking: Blocking) -> Result<()>
         return Err(unfinished);
     }
     while matches!(locked.role(), Role::Connecting(_)) {
-        wait.sleep(locked)
-            .map_err(|error| if error == Errno::EAGAIN { unfinished } else { error })?;
-        locked = sock.lock();
+        let slept = wait.sleep(locked);
+        locked = slept.map_err(|error| if error == Errno::EAGAIN { unfinished } else { error })?;
     }
     locked.ensure_open()?;
     locked.report_connect()
@@ -145,7 +144,7 @@ fn resolve_route(sock: &Sock, id: &SharedId) -> diagnose::Result<()> {
 
 fn request(sock: &Sock, id: &SharedId) -> diagnose::Result<()> {
     let sizes = sock.lock().options().sizes;
-    let link = sock.reactor().retrying(|| Link::new(id, sizes))?;
+    let link = sock.reactor().retrying(|| Link::new(sock.handle(), id, sizes))?;
     let mut request = [0; IP_HEADER + HELLO_SIZE];
     request[IP_HEADER..].copy_from_slice(&link.hello().encode());
     let private_data = if sock.family() == AF_IB { &request } else { &request[IP_HEADER..] };

@@ -55,7 +55,7 @@ pub fn send(
                     Ok(())
                 })?;
             }
-            Err(Errno::EAGAIN) => wait.sleep(locked)?,
+            Err(Errno::EAGAIN) => drop(wait.sleep(locked)?),
             Err(error) => return Err(error),
         }
     }

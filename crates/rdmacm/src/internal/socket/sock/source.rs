@@ -7,7 +7,7 @@ use abi::Errno;
 use super::role::Role;
 use super::state::Sock;
 use super::{answer, connect, datagrams, listen, polling, supervise};
-use crate::internal::socket::reactor::{Delivery, Handle, Inbox, LockWait, Readable, Source};
+use crate::internal::socket::reactor::{Delivery, Handle, Inbox, LockWait, Source};
 
 /// A role without its contents, which outlasts the lock.
 #[derive(Clone, Copy)]
@@ -52,16 +52,18 @@ impl Source for Sock {
         Sock::handle(self)
     }
 
-    fn on_readable(&self, readable: Readable, wait: LockWait) -> Option<bool> {
-        let mut locked = self.try_lock().or_else(|| match wait {
+    fn on_readable(&self, index: u16, wait: LockWait) -> bool {
+        let locked = self.try_lock().or_else(|| match wait {
             LockWait::No => None,
             LockWait::Yielding(limit) => self.lock_until(Instant::now() + limit),
             LockWait::Forever => Some(self.lock()),
-        })?;
+        });
+        let Some(mut locked) = locked else { return false };
         if let Ok((datagram, context)) = locked.datagram() {
-            datagram.on_readable(&context, readable.index);
+            datagram.on_readable(&context, index);
         }
-        Some(polling::on_completion_event(&mut locked, readable.now, readable.can_tick))
+        polling::on_readable(&mut locked);
+        true
     }
 
     fn on_tick(&self) -> Option<bool> {

@@ -60,6 +60,8 @@ struct State {
 pub struct Locked<'a> {
     sock: &'a Sock,
     state: Guard<'a, State>,
+    /// See [`Self::only_poll`].
+    only_polls: bool,
 }
 
 impl Sock {
@@ -133,15 +135,20 @@ impl Sock {
 
     #[inline]
     pub fn lock(&self) -> Locked<'_> {
-        Locked { sock: self, state: self.state.lock_spinning(self.runtime.config.has_other_cpus) }
+        self.locked(self.state.lock_spinning(self.runtime.config.has_other_cpus))
+    }
+
+    #[inline]
+    fn locked<'a>(&'a self, state: Guard<'a, State>) -> Locked<'a> {
+        Locked { sock: self, state, only_polls: false }
     }
 
     pub fn try_lock(&self) -> Option<Locked<'_>> {
-        self.state.try_lock().map(|state| Locked { sock: self, state })
+        self.state.try_lock().map(|state| self.locked(state))
     }
 
     pub fn lock_until(&self, deadline: Instant) -> Option<Locked<'_>> {
-        self.state.lock_until(deadline).map(|state| Locked { sock: self, state })
+        self.state.lock_until(deadline).map(|state| self.locked(state))
     }
 
     /// Checks an address that the program gave, as the kernel does for this family.
@@ -300,7 +307,7 @@ impl<'a> Locked<'a> {
     }
 
     /// The poll events that hold now.
-    #[inline]
+    #[inline(always)]
     pub fn events(&self) -> Events {
         let unconnected = || {
             let failed = (Events::IN | Events::READ_HANGUP).when(self.state.connect_unreported);
@@ -317,13 +324,32 @@ impl<'a> Locked<'a> {
         }
     }
 
-    /// Tells the waiters what has changed, as unlocking would.
+    /// As [`Self::publish`], with less work if nobody watches or nothing can have changed.
     #[inline(always)]
+    pub fn publish_if_watched(&mut self) {
+        let (is_watched, only_polls) =
+            (self.state.watchers.has_any(&self.sock.queues), self.only_polls);
+        let Some(connection) = self.connection() else { return self.publish() };
+        if !is_watched {
+            connection.take_pending_events();
+        } else if !(only_polls && connection.transport_mut().pending_events().is_empty()) {
+            self.publish();
+        }
+    }
+
+    /// The holder will change nothing but by taking in completions. Without any, there is then
+    /// nothing to publish.
+    #[inline]
+    pub fn only_poll(&mut self) {
+        self.only_polls = self.transport().is_some_and(|it| it.machine().outbound.waiting() == 0);
+    }
+
+    /// Tells the waiters what has changed, as unlocking would. Due before a new one is added.
     pub fn publish(&mut self) {
         // A client becomes ready without this lock. Asked in this order, it is one edge and not two.
         let events = self.events();
         let pending = match self.role_mut() {
-            Role::Connected(it) => std::mem::take(it.transport_mut().pending_events()),
+            Role::Connected(it) => it.take_pending_events(),
             Role::Listening(it) => Events::IN.when(it.backlog().lock().take_new_client()),
             Role::Datagram(it) => Events::IN.when(it.take_new_arrival()),
             _ => Events::empty(),
@@ -393,6 +419,18 @@ impl<'a> Locked<'a> {
     pub fn become_connected(&mut self, transport: Transport) {
         self.state.role = Role::Connected(Connection::new(transport, &self.sock.runtime.streams));
         self.restart_keep_alive();
+        self.enrol();
+    }
+
+    /// Has each epoll set that holds the connection listen to its completion channel.
+    pub fn enrol(&mut self) {
+        let State { role: Role::Connected(connection), watchers, .. } = &mut *self.state else {
+            return;
+        };
+        let channel = connection.transport().link().channel();
+        if watchers.sets().filter(|(set, key)| set.enrol(*key, channel)).count() > 0 {
+            connection.on_enrolled();
+        }
     }
 
     /// Leaves what the present role holds for a worker to free.
@@ -424,9 +462,16 @@ impl<'a> Locked<'a> {
         self.watchers().wake_all();
         self.state.holder = Holder::Nobody;
         self.state.options.close_descriptor();
-        match self.connection().map(|connection| connection.close(aborts)) {
-            Some(deadline) => self.set_timer(Some(deadline)),
-            None => self.finish(),
+        let Some(connection) = self.connection() else { return self.finish() };
+        connection.close(aborts);
+        self.follow_deadline();
+    }
+
+    /// Sets the timer, if the connection has a new deadline.
+    #[inline]
+    pub fn follow_deadline(&mut self) {
+        if let Some(time) = self.connection().and_then(Connection::take_new_deadline) {
+            self.set_timer(time);
         }
     }
 
@@ -439,7 +484,9 @@ impl<'a> Locked<'a> {
 
     #[cold]
     fn finish_if_delivered(&mut self) {
-        if self.transport().is_some_and(|transport| transport.is_done_sending()) {
+        // A thread that is blocked on its channel must be woken first.
+        if self.connection().is_some_and(|it| it.transport().is_done_sending() && !it.has_reader())
+        {
             self.finish();
         }
     }
@@ -451,6 +498,6 @@ impl Drop for Locked<'_> {
         if self.is_closed() {
             self.finish_if_delivered();
         }
-        self.publish();
+        self.publish_if_watched();
     }
 }

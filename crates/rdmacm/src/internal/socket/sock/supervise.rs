@@ -1,12 +1,14 @@
-//! What a worker does for a connection: its events, its disconnect and its deadlines.
+//! What a worker does for a connection: its events, its control verbs and its deadlines.
 
 use std::time::Instant;
 
 use abi::Errno;
 use abi::cma::*;
+use os::log::{info, warning};
 
 use super::state::Sock;
 use crate::internal::cm::Event;
+use crate::internal::socket::link::{GrownRing, LocalEvent};
 use crate::internal::socket::reactor::SharedId;
 use crate::internal::socket::stream::Reason;
 
@@ -32,6 +34,8 @@ pub fn on_event(sock: &Sock, id: &SharedId, event: &Event<'_>) {
 pub fn maintain(sock: &Sock, loss: Option<Errno>) {
     let id = sock.lock().transport().and_then(|it| it.take_disconnect().then(|| it.id().share()));
     let refusal = id.is_some_and(|id| id.disconnect().is_err()).then_some(Errno::ECONNRESET);
+    while grow(sock).is_some() {}
+    interrupt_reader(sock);
 
     let (mut locked, now) = (sock.lock(), Instant::now());
     let liveness = locked.options().liveness;
@@ -41,4 +45,37 @@ pub fn maintain(sock: &Sock, loss: Option<Errno>) {
     }
     let next = connection.maintain(&liveness, now);
     if connection.has_expired(now) { locked.finish() } else { locked.set_timer(next) }
+}
+
+/// Makes a ring that the connection wants. Without it, the connection goes on with what it has.
+fn grow(sock: &Sock) -> Option<()> {
+    let mut locked = sock.lock();
+    let transport = locked.transport()?;
+    let growth = transport.take_growth()?;
+    let (id, pd) = (transport.id().share(), transport.link().pd().clone());
+    drop(locked);
+    let (quota, size) = (&sock.runtime().streams.quota, growth.size);
+    match GrownRing::new(quota, &pd, size, growth.remote_access()) {
+        Ok(ring) => {
+            let mut locked = sock.lock();
+            locked.transport()?.grow(growth, ring);
+        }
+        Err(error) => info!("{id}: a buffer cannot grow to {size} bytes: {error}; see ulimit -l"),
+    }
+    Some(())
+}
+
+fn interrupt_reader(sock: &Sock) -> Option<()> {
+    let mut locked = sock.lock();
+    let connection = locked.connection()?;
+    connection.take_interrupt(Instant::now()).then_some(())?;
+    let (id, link) = (connection.transport().id().share(), connection.transport().link());
+    let (channel, pd) = (link.cq().channel().clone(), link.pd().clone());
+    drop(locked);
+    let event = LocalEvent::raise(channel, &pd, id.with_route(|route| route.port()))
+        .inspect_err(|error| warning!("{id}: a blocked call cannot be woken yet: {error}"))
+        .ok()?;
+    let unneeded = sock.lock().connection()?.hold_event(event);
+    drop(unneeded);
+    Some(())
 }

@@ -1,19 +1,22 @@
 //! How a socket call sleeps.
 //!
-//! Normally it sleeps on a futex and the reactor wakes it; the kernel then treats signals exactly
-//! as in a socket call. While the caller polls, it waits for the completion channel itself.
+//! On a connection it waits for the completion channel: in `read` if a signal may restart the call,
+//! and in `poll` if none may. Otherwise it sleeps on a futex. So the kernel always treats signals
+//! exactly as in a socket call.
 
 use std::ffi::c_int;
 use std::time::{Duration, Instant};
 
 use abi::{Errno, Result};
 use os::log::warning;
-use os::{cancel, poll, signal};
+use os::{cancel, poll};
+use verbs::CompletionChannel;
 
 use super::polling::{self, Waiter};
 use super::role::Role;
 use super::state::{Locked, Sock};
 use crate::internal::socket::readiness::{Events, Sleeper, Spin, Wake, has_passed};
+use crate::internal::socket::stream::{Listen, ReadTicket};
 use crate::internal::watchdog::{self, SLOW_WAIT, Watch};
 
 /// A futex wait with any time-out is not restarted after a signal.
@@ -81,7 +84,7 @@ impl Wait {
 
     /// Returns when the socket is worth another look. If the call may wait no longer it fails with
     /// EAGAIN, or at a deadline of its own with ETIMEDOUT. A cancellation point.
-    pub fn sleep(&mut self, mut locked: Locked<'_>) -> Result<()> {
+    pub fn sleep<'a>(&mut self, mut locked: Locked<'a>) -> Result<Locked<'a>> {
         if self.deadline.is_none() && !self.blocking.may_wait(&locked) {
             return Err(Errno::EAGAIN);
         }
@@ -97,35 +100,43 @@ impl Wait {
         }
         let can_poll = matches!(locked.role(), Role::Connected(_) | Role::Datagram(_));
         if can_poll && self.spin.goes_on(sock.runtime().config.polling_time) {
-            return Ok(());
+            drop(locked);
+            return Ok(sock.lock());
         }
-
-        if polling::prepare_to_wait(&mut locked).concern(interest)
+        if polling::finds_news(&mut locked, interest)
             || locked.listener().is_some_and(|listener| listener.is_ready())
         {
-            return Ok(());
+            return Ok(locked);
         }
-        if polling::is_caller_polled(&mut locked)
-            && let Ok(sleeper) = sock.runtime().wakers.sleeper()
-            && let Ok(waiter) = Waiter::begin(&mut locked, Wake::Thread(sleeper.waker()), interest)
+
+        let (watch, may_restart) =
+            (self.warn_if_slow(&mut locked), deadline.is_none() && !self.has_progress);
+        if may_restart
+            && let Some((channel, ticket)) = locked.connection().and_then(|it| it.begin_read())
         {
             drop(locked);
-            return match wait_on_cq(sock, sleeper, waiter, deadline) {
-                // `poll` never restarts, and does not say which signal came.
-                Err(Errno::EINTR)
-                    if deadline.is_none() && !self.has_progress && signal::handlers_restart() =>
-                {
-                    Ok(())
-                }
-                result => result,
-            };
+            let read = Read { sock, channel, ticket: Some(ticket), _watch: watch };
+            return cancel::owning(read, Read::run);
         }
-        let (ticket, watch) = (queue.listen(), self.warn_if_slow(&mut locked));
+        if locked.connection().is_some() {
+            locked.publish();
+        }
+        if !may_restart
+            && locked.connection().is_some()
+            && let Ok(sleeper) = sock.runtime().wakers.sleeper()
+            && let wake = Wake::Thread(sleeper.waker())
+            && let Ok(waiter) = Waiter::begin(&mut locked, wake, interest, Listen::Always)
+        {
+            drop(locked);
+            let poll = Poll { sock, waiter: Some(waiter), sleeper, _watch: watch };
+            return cancel::owning(poll, |poll| poll.run(deadline));
+        }
+        let ticket = queue.listen();
         drop(locked);
         let deadline = deadline.or_else(|| self.has_progress.then(|| Instant::now() + VERY_LONG));
         match cancel::owning(watch, |_| queue.wait(ticket, deadline)) {
-            Err(Errno::ETIMEDOUT) => Ok(()),
-            result => result,
+            Ok(()) | Err(Errno::ETIMEDOUT) => Ok(sock.lock()),
+            Err(error) => Err(error),
         }
     }
 
@@ -152,29 +163,69 @@ impl Wait {
     }
 }
 
-fn wait_on_cq(
-    sock: &Sock,
-    sleeper: Sleeper,
-    waiter: Waiter,
-    deadline: Option<Instant>,
-) -> Result<()> {
-    struct CqWait<'a> {
-        sock: &'a Sock,
-        sleeper: Sleeper,
-        waiter: Option<Waiter>,
-        /// The sleeper's own, and the channel.
-        entries: [libc::pollfd; 2],
+/// A sleep in `read` on the completion channel. Dropping it ends one that was cancelled.
+struct Read<'a> {
+    sock: &'a Sock,
+    channel: CompletionChannel,
+    ticket: Option<ReadTicket>,
+    _watch: Option<Watch>,
+}
+
+impl<'a> Read<'a> {
+    #[inline]
+    fn run(&mut self) -> Result<Locked<'a>> {
+        let seen = self.channel.await_event();
+        let locked = self.end(seen == Ok(true));
+        seen.map(|_| locked)
     }
 
-    impl Drop for CqWait<'_> {
-        fn drop(&mut self) {
-            if let Some(waiter) = self.waiter.take() {
-                waiter.end(self.sock.lock(), self.entries[1].revents != 0);
-            }
+    #[inline]
+    fn end(&mut self, has_seen_event: bool) -> Locked<'a> {
+        let mut locked = self.sock.lock();
+        if let Some(ticket) = self.ticket.take() {
+            polling::end_read(&mut locked, ticket, has_seen_event);
+        }
+        locked
+    }
+}
+
+impl Drop for Read<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        if self.ticket.is_some() {
+            self.end(false);
         }
     }
+}
 
-    let entries = [poll::readable(waiter.channel().unwrap_or(-1)); 2];
-    let wait = CqWait { sock, sleeper, waiter: Some(waiter), entries };
-    cancel::owning(wait, |wait| wait.sleeper.sleep(&mut wait.entries, deadline))
+/// A sleep in `poll`, likewise.
+struct Poll<'a> {
+    sock: &'a Sock,
+    waiter: Option<Waiter>,
+    sleeper: Sleeper,
+    _watch: Option<Watch>,
+}
+
+impl<'a> Poll<'a> {
+    fn run(&mut self, deadline: Option<Instant>) -> Result<Locked<'a>> {
+        let channel = self.waiter.as_ref().and_then(Waiter::channel);
+        let mut entries = [poll::readable(channel.unwrap_or(-1)); 2];
+        let slept = self.sleeper.sleep(&mut entries, deadline);
+        let locked = self.end(entries[1].revents != 0);
+        slept.map(|()| locked)
+    }
+
+    fn end(&mut self, was_readable: bool) -> Locked<'a> {
+        let mut locked = self.sock.lock();
+        self.waiter.take().map(|waiter| waiter.leave(&mut locked, was_readable));
+        locked
+    }
+}
+
+impl Drop for Poll<'_> {
+    fn drop(&mut self) {
+        if self.waiter.is_some() {
+            self.end(false);
+        }
+    }
 }

@@ -23,21 +23,25 @@ impl Meter {
         Self { record, is_client, seen: (0, 0) }
     }
 
+    pub fn note_pinned(&self, bytes: usize) {
+        self.record.pinned.store(bytes as u64, Relaxed);
+    }
+
     pub fn note_accepted(&self) {
         self.record.is_unaccepted.store(0, Relaxed);
     }
 
     #[inline]
     pub fn note_sent(&self, machine: &Machine) {
-        self.record.sent.store(machine.accepted(), Relaxed);
-        self.record.unsent.store(machine.undelivered(), Relaxed);
+        self.record.sent.store(machine.outbound.accepted(), Relaxed);
+        self.record.unsent.store(machine.outbound.undelivered(), Relaxed);
         self.record.awaits_reply.store(self.is_client.into(), Relaxed);
     }
 
     #[inline]
     pub fn note_read(&self, machine: &Machine) {
-        self.record.received.store(machine.consumed(), Relaxed);
-        self.record.unread.store(machine.unread_count() as u64, Relaxed);
+        self.record.received.store(machine.inbound.consumed(), Relaxed);
+        self.record.unread.store(machine.inbound.unread_count() as u64, Relaxed);
     }
 
     #[inline]
@@ -46,8 +50,9 @@ impl Meter {
     }
 
     pub fn note_completions(&mut self, machine: &Machine) {
-        let (unread, unsent) = (machine.unread_count() as u64, machine.undelivered());
-        let counts = (machine.consumed() + unread, machine.accepted() - unsent);
+        let (unread, unsent) =
+            (machine.inbound.unread_count() as u64, machine.outbound.undelivered());
+        let counts = (machine.inbound.consumed() + unread, machine.outbound.accepted() - unsent);
         if counts.0 != self.seen.0 {
             self.record.awaits_reply.store(0, Relaxed);
         }

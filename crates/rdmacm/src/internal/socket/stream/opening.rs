@@ -96,7 +96,17 @@ mod tests {
     fn hello(greets: bool) -> Hello {
         let (table, first_offer) = (Extent::default(), Extent::default());
         let (big_endian, answers_reads) = (false, greets);
-        Hello { big_endian, credits: 1, iomap_slots: 0, answers_reads, greets, table, first_offer }
+        let (credits, iomap_slots, capacity) = (1, 0, None);
+        Hello {
+            big_endian,
+            credits,
+            iomap_slots,
+            answers_reads,
+            greets,
+            table,
+            first_offer,
+            capacity,
+        }
     }
 
     /// With a peer that never answers: how long it lasts, and how often it greets again.

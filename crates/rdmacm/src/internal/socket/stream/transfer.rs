@@ -13,13 +13,14 @@ use super::transport::Transport;
 /// How many bytes a reader waits for, if it asks for `wanted`.
 #[inline]
 pub fn enough(transport: &Transport, wanted: usize) -> usize {
-    wanted.min(transport.machine().sure_capacity()).max(1)
+    if wanted <= 1 { 1 } else { wanted.min(transport.machine().sure_capacity()).max(1) }
 }
 
 /// It stops early once the process `is_exiting`, which needs the socket's lock.
 pub fn send(
     transport: &mut Transport,
     data: &mut SendBuffers<'_>,
+    can_wait: bool,
     is_exiting: &AtomicBool,
     count: &mut usize,
 ) -> Result<bool> {
@@ -38,7 +39,7 @@ pub fn send(
             }
             return Ok(true);
         }
-        let accepted = transport.accept(data);
+        let accepted = transport.accept(data, can_wait);
         *count += accepted;
         if accepted == 0 || data.remaining() == 0 || is_exiting.load(Ordering::Relaxed) {
             transport.pump(accepted == 0);
@@ -56,12 +57,14 @@ pub fn receive(
     count: &mut usize,
 ) -> Result<bool> {
     let (peeks, discards) = (flags & libc::MSG_PEEK != 0, flags & libc::MSG_TRUNC != 0);
-    if transport.machine().unread_count() < room.remaining() + if peeks { *count } else { 0 } {
-        transport.progress();
+    if transport.machine().inbound.unread_count()
+        < room.remaining() + if peeks { *count } else { 0 }
+    {
+        transport.drain();
     }
     // A null buffer is an error only if it is needed.
-    if !discards && transport.machine().unread_count() > 0 {
-        room.check()?;
+    if !discards && transport.machine().inbound.unread_count() > 0 {
+        room.check().inspect_err(|_| transport.pump(false))?;
     }
     while room.remaining() > 0 {
         let moved = transport.peek(if peeks { *count } else { 0 }, room, discards);
@@ -77,7 +80,7 @@ pub fn receive(
     transport.pump(true);
 
     // A receive of nothing still waits for data.
-    let has_data = *count > 0 || transport.machine().unread_count() > 0;
+    let has_data = *count > 0 || transport.machine().inbound.unread_count() > 0;
     if !has_data {
         transport.status_mut().check_end(peeks)?;
     }

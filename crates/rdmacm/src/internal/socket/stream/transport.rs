@@ -8,16 +8,17 @@ use os::buffers::{ReceiveBuffers, SendBuffers};
 use os::heap;
 use os::log::warning;
 use proto::stream::wire::{Ending, Hello, Iomap, Violation};
-use proto::stream::{Machine, Work};
-use verbs::{Batch, Completion};
+use proto::stream::{Area, Machine, Place, Work};
+use verbs::{Batch, Completion, CompletionQueue};
 
 use super::host::{Host, HostRef};
 use super::meter::Meter;
 use super::opening::Opening;
 use super::reason::Reason;
+use super::sizing::{Growth, Sizing};
 use super::status::Status;
 use crate::internal::socket::backlog::BacklogEntry;
-use crate::internal::socket::link::{Completed, Link};
+use crate::internal::socket::link::{Completed, GrownRing, Link};
 use crate::internal::socket::reactor::{Handle, Lane, SocketId};
 use crate::internal::socket::readiness::Events;
 
@@ -37,6 +38,9 @@ pub struct Transport {
     /// After the link, so that its memory is free however long the id takes.
     id: SocketId,
     machine: Machine,
+    sizing: Sizing,
+    /// How much work had finished when a send last waited for the ring in vain.
+    stuck_at: Option<u64>,
     status: Status,
     meter: Meter,
     host: HostRef,
@@ -74,6 +78,8 @@ impl Transport {
             meter: Meter::new(id.record(), !is_server, link.pinned()),
             link,
             id,
+            sizing: Sizing::new(owner),
+            stuck_at: None,
             status: Status::default(),
             host,
             owner,
@@ -168,31 +174,13 @@ impl Transport {
         self.pump(false);
     }
 
-    /// Polls after arming, or a completion in between would have no event.
-    pub fn arm_and_progress(&mut self) {
-        if !self.status.is_dead()
-            && let Err(error) = self.link.arm()
-        {
-            self.fail_at_once(error);
-        }
-        self.progress();
-    }
-
-    /// Reads the completion channel, which was readable.
-    pub fn take_event(&mut self) {
-        if let Err(error) = self.link.take_event() {
-            self.fail_at_once(error);
-        }
-    }
-
-    /// Has the reactor tell the socket of the next completion.
-    pub fn watch_again(&mut self) {
-        self.arm_and_progress();
-        if !self.status.is_dead()
-            && let Err(error) = self.owner.watch_again(self.link.channel(), 0)
-        {
-            self.fail_at_once(error);
-        }
+    /// Runs `call` on the CQ. If that fails the CQ can no longer be waited for, so the connection ends.
+    #[inline]
+    pub fn with_cq<R>(
+        &mut self,
+        call: impl FnOnce(&mut CompletionQueue) -> Result<R>,
+    ) -> Option<R> {
+        call(self.link.cq_mut()).inspect_err(|&error| self.fail_at_once(error)).ok()
     }
 
     /// Stopping asks for the saved completions with an empty write. Not every iWARP device takes one.
@@ -200,11 +188,26 @@ impl Transport {
         self.machine.saves_completions = saves && !self.link.is_iwarp();
     }
 
-    fn drain(&mut self) {
-        let (mut batch, mut is_flushed) = (Batch::default(), false);
+    /// Takes in the completions. [`Self::pump`] is due afterwards.
+    #[inline]
+    pub fn drain(&mut self) {
+        let mut batch = Batch::default();
+        if !self.status.is_working()
+            || self.link.cq().poll(&mut batch).is_err()
+            || !batch.is_empty()
+        {
+            self.take_completions(&mut batch);
+        }
+    }
+
+    /// `batch` may have the first of them.
+    fn take_completions(&mut self, batch: &mut Batch) {
+        let mut is_flushed = false;
         // A peer that never pauses must not keep this thread.
-        for _ in 0..if self.status.is_dead() { 0 } else { self.link.polls_to_empty() } {
-            if let Err(error) = self.link.poll(&mut batch) {
+        for round in 0..if self.status.is_dead() { 0 } else { self.link.cq().polls_to_empty() } {
+            if (round > 0 || batch.is_empty())
+                && let Err(error) = self.link.cq().poll(batch)
+            {
                 return self.set_dead(error);
             }
             if batch.is_empty() {
@@ -290,11 +293,11 @@ impl Transport {
         if self.unconfirmed.is_some() {
             self.confirm();
         }
-        let (unread, before) = (self.machine.unread_count(), self.machine.peer_ending());
+        let (unread, before) = (self.machine.inbound.unread_count(), self.machine.peer_ending());
         if let Err(violation) = self.machine.receive(word, |slot| self.link.take_offer(slot)) {
             return self.on_violation(violation);
         }
-        let has_data = self.machine.unread_count() > unread;
+        let has_data = self.machine.inbound.unread_count() > unread;
         self.pending_events |= if has_data { Events::IN } else { Events::OUT };
         if let Some(ending) = self.machine.peer_ending().filter(|&it| Some(it) != before) {
             self.status.on_peer_ending(before, ending);
@@ -330,15 +333,40 @@ impl Transport {
     /// Posts all that can go. With `flush`, nothing is kept back for merging.
     #[inline(always)]
     pub fn pump(&mut self, flush: bool) {
-        while self.status.is_working() {
-            let Some(work) = self.machine.next_work(flush) else { break };
-            self.post(work);
+        if self.sizing.is_active(&self.machine) {
+            self.adjust_buffers();
+        }
+        if self.machine.may_have_work() {
+            self.post_all(flush);
         }
         // Upstream's end knows no reset, and learns of it from the disconnect.
         let needs_disconnect =
             self.machine.has_discarded() || (self.is_closing && self.link.is_iwarp());
         if needs_disconnect && self.machine.is_drained() {
             self.want_disconnect();
+        }
+    }
+
+    fn post_all(&mut self, flush: bool) {
+        while self.status.is_working()
+            && let Some(work) = self.machine.next_work(flush)
+        {
+            self.post(work);
+            if !self.machine.may_have_work() {
+                break;
+            }
+        }
+    }
+
+    /// Nobody is about to read. [`Self::pump`] is due afterwards.
+    #[inline]
+    pub fn spill(&mut self) {
+        self.sizing.spill(&mut self.machine, &mut self.link);
+    }
+
+    fn adjust_buffers(&mut self) {
+        if self.sizing.adjust(&mut self.machine, &mut self.link) {
+            self.meter.note_pinned(self.link.pinned());
         }
     }
 
@@ -361,25 +389,66 @@ impl Transport {
         }
     }
 
-    /// Takes as much of one piece of `data` as the peer has room for. Returns how much.
+    /// Whether only the send ring stands in the way of more bytes, and has not been found stuck.
+    pub fn awaits_ring(&self) -> bool {
+        let Place { area, span } = self.machine.next_place(1);
+        let is_stuck = self.stuck_at == Some(self.machine.flight().finished());
+        area == Area::Overflow && span.length > 0 && !is_stuck && !self.peer_has_closed()
+    }
+
+    /// Until more work finishes, no send is to wait for the ring.
+    pub fn give_up_on_ring(&mut self) {
+        self.stuck_at = Some(self.machine.flight().finished());
+    }
+
+    /// Takes as much of one piece of `data` as the peer has room for. Returns how much. A call that
+    /// `can_wait` takes nothing while it [awaits the ring](Self::awaits_ring), which saves a copy.
     #[inline]
-    pub fn accept(&mut self, data: &mut SendBuffers<'_>) -> usize {
-        let span = self.machine.accept(data.remaining().min(PIECE));
+    pub fn accept(&mut self, data: &mut SendBuffers<'_>, can_wait: bool) -> usize {
+        let place = self.machine.next_place(data.remaining().min(PIECE));
+        if place.area == Area::Overflow {
+            let waits = can_wait && self.awaits_ring();
+            let ring = self.machine.outbound.ring() as usize;
+            self.sizing.note_full(&self.machine, if waits { ring / 2 } else { place.span.length });
+            if waits {
+                return 0;
+            }
+        }
+        if place.span.length == 0 || !self.link.outbound.fill(&self.machine.outbound, place, data) {
+            return 0;
+        }
+        self.machine.outbound.accept(place);
         self.meter.note_sent(&self.machine);
-        self.link.copy_in(span, data)
+        place.span.length
     }
 
     /// Moves over the unread bytes after the first `skipped`, as far as they lie in one piece.
     #[inline]
     pub fn peek(&self, skipped: usize, room: &mut ReceiveBuffers<'_>, discards: bool) -> usize {
-        let span = self.machine.unread(skipped);
-        if discards { room.skip(span.length) } else { self.link.copy_out(span, room) }
+        let place = self.machine.inbound.unread(skipped);
+        if discards {
+            room.skip(place.span.length)
+        } else {
+            self.link.inbound.copy_out(place, room)
+        }
     }
 
     #[inline]
     pub fn consume(&mut self, count: usize) {
-        self.machine.consume(count);
+        self.sizing.note_read(&self.machine, count);
+        self.machine.inbound.consume(count);
         self.meter.note_read(&self.machine);
+    }
+
+    /// For a worker: the next ring that it is to make, without the socket's lock.
+    pub fn take_growth(&mut self) -> Option<Growth> {
+        let is_worth_it = self.status.is_working() && !self.is_closing;
+        self.sizing.take_growth(&self.machine).filter(|_| is_worth_it)
+    }
+
+    pub fn grow(&mut self, growth: Growth, ring: GrownRing) {
+        self.sizing.install(growth, ring, &mut self.machine, &mut self.link);
+        self.pump(false);
     }
 
     /// Posts one piece of `data` to what the peer has mapped at `offset`. Returns how much, which is
@@ -388,14 +457,15 @@ impl Transport {
         let mut slots = 0..self.machine.iomaps_seen();
         let target = slots.find_map(|slot| self.link.peer_iomap(slot).from(offset));
         let wanted = data.remaining().min(PIECE);
-        let Some((span, work)) = self.machine.write_direct(target.ok_or(Errno::EINVAL)?, wanted)
-        else {
-            return Ok(0);
-        };
-        let count = self.link.copy_in(span, data);
+        let written = self.machine.write_direct(target.ok_or(Errno::EINVAL)?, wanted);
+        let Some((place, work)) = written else { return Ok(0) };
+        self.link.outbound.fill(&self.machine.outbound, place, data);
+        if place.span.length < wanted {
+            self.sizing.note_full(&self.machine, place.span.length);
+        }
         self.meter.note_sent(&self.machine);
         self.post(work);
-        Ok(count)
+        Ok(place.span.length)
     }
 
     /// Tells the peer what its `slot` now maps.
@@ -448,14 +518,19 @@ impl Transport {
     }
 
     /// As [`Self::fail`], where the CQ can no longer be waited for.
-    fn fail_at_once(&mut self, cause: Errno) {
+    #[cold]
+    pub fn fail_at_once(&mut self, cause: Errno) {
         self.drain();
         self.set_dead(cause);
     }
 
     fn set_dead(&mut self, cause: Errno) {
         let was_dead = self.status.is_dead();
-        self.status.set_dead(cause, self.machine.peer_ending(), self.machine.undelivered() > 0);
+        self.status.set_dead(
+            cause,
+            self.machine.peer_ending(),
+            self.machine.outbound.undelivered() > 0,
+        );
         if let Some(name) = self.status.reason().and_then(|it| it.explain(cause).name())
             && !was_dead
         {
@@ -492,7 +567,7 @@ impl Transport {
     pub fn maintain(&mut self, now: Instant) -> Option<Instant> {
         if !self.opening.is_over() {
             self.drain();
-            if self.opening.check(self.machine.works_finished() > 0, now) {
+            if self.opening.check(self.machine.flight().finished() > 0, now) {
                 self.greet();
             }
         }
@@ -501,8 +576,11 @@ impl Transport {
                 self.post_here(work);
             }
         }
-        self.progress();
-        [self.opening.deadline(), self.await_flush(now)].into_iter().flatten().min()
+        self.drain();
+        let next_check = self.sizing.maintain(&mut self.machine, &mut self.link, now);
+        self.meter.note_pinned(self.link.pinned());
+        self.pump(false);
+        [self.opening.deadline(), self.await_flush(now), next_check].into_iter().flatten().min()
     }
 
     /// Returns when a failure will have waited long enough for its flush.
@@ -519,6 +597,7 @@ impl Transport {
         self.drain();
         let has_ended = self.has_ended();
         self.status.shut(read, write);
+        self.pending_events |= Events::WAKE_ALL;
         if has_ended {
             return Err(Errno::ENOTCONN);
         }
@@ -533,11 +612,12 @@ impl Transport {
     /// The peer sees a reset if `aborts`, or if data is left unread.
     pub fn close(&mut self, aborts: bool) {
         self.drain();
-        let resets = aborts || self.machine.unread_count() > 0;
+        let resets = aborts || self.machine.inbound.unread_count() > 0;
         self.machine.end(if resets { Ending::Reset } else { Ending::Disconnect });
         self.is_closing = true;
+        self.pending_events |= Events::WAKE_ALL;
         self.pump(false);
-        // The close's timer replaces the opening's, until a worker sets the earlier one.
+        // The opening may hold the end back, until a worker finds its time over.
         if !self.opening.is_over() {
             self.owner.schedule(Lane::Events);
         }
