@@ -11,7 +11,7 @@ const SUITES: &[&str] = &["sockets", "rsocket"];
 
 const LEFT_OUT: &[&str] = &[
     // Shadow memory, red zones and freed blocks in quarantine are all resident.
-    "rsocket::costs::an_idle_end_takes_at_most_420_kb",
+    "rsocket::costs::an_idle_end_takes_at_most_140_kb",
     // These show only that so many fit, and are by far the slowest.
     "rsocket::bursts::two_thousand_connects_at_once_are_all_served",
     "rsocket::costs::one_process_holds_a_thousand_connected_sockets",
