@@ -1,18 +1,22 @@
 PREFIX ?= /usr/local
 LIBDIR ?= $(PREFIX)/lib
 CARGO_TARGET_DIR ?= target
+ARCH ?= $(shell uname -m)
 export PREFIX LIBDIR DESTDIR
 
 ARCHIVE = $(CARGO_TARGET_DIR)/release/static/librdmacm.a
 
-.PHONY: all install uninstall deb bench demo test test-all miri lint
+.PHONY: all install uninstall dist deb rpm bench demo test test-all test-native test-locks test-arm64 test-architectures miri lint
+
+# The preload is for these architectures only.
+PACKAGES = $(if $(filter x86_64 aarch64,$(shell uname -m)),,-p librdmacm-rs -p rdmacm-audit -p rdmacm-cli)
 
 all $(ARCHIVE):
-	cargo build --release
+	cargo build --release $(PACKAGES)
 	scripts/static-archive.sh $(CARGO_TARGET_DIR)/release/librdmacm.a $(ARCHIVE)
 
 # So that an install after a build runs no cargo, which root may not have.
-$(ARCHIVE): Cargo.toml Cargo.lock build.rs abi/librdmacm.map $(shell find src crates cli preload -type f)
+$(ARCHIVE): Cargo.toml Cargo.lock build.rs abi/librdmacm.map $(shell find src crates audit cli preload -type f)
 
 install: $(ARCHIVE)
 	scripts/install.sh install $(CARGO_TARGET_DIR)/release
@@ -23,6 +27,14 @@ uninstall:
 deb:
 	scripts/install-deps.sh deb
 	scripts/build-deb.sh $(CARGO_TARGET_DIR)/deb
+
+dist:
+	scripts/install-deps.sh dist $(ARCH)
+	scripts/build-dist.sh $(ARCH) $(CARGO_TARGET_DIR)/dist
+
+rpm:
+	scripts/install-deps.sh rpm
+	scripts/build-rpm.sh $(CARGO_TARGET_DIR)/rpm
 
 demo:
 	scripts/install-deps.sh demo
@@ -36,14 +48,32 @@ bench:
 # Tests always unwind. With one set of options, they and the programs that they run share every crate.
 TEST = cargo test --workspace --all-features --config 'profile.dev.panic="unwind"'
 
-test: export COMPAT_QUICK = 1
-test test-all:
+test: export COMPAT_QUICK ?= 1
+test:
 	scripts/install-deps.sh test
 	cargo build --release
-	$(TEST) --exclude 'compat-*' -- --include-ignored $(if $(COMPAT_QUICK),--skip notices::)
-	$(if $(COMPAT_QUICK),,scripts/break-locks.sh)
+	$(TEST) --exclude 'compat-*' -- --include-ignored --skip notices::
 	$(TEST) --test compat
 	$(CARGO_TARGET_DIR)/debug/bench --list >/dev/null
+
+# Each part is a target, so that "make -k" goes on after a failure.
+test-all: test-native test-locks test-arm64 test-architectures
+
+test-native:
+	scripts/install-deps.sh test-all
+	cargo build --release
+	$(TEST) --exclude 'compat-*' -- --include-ignored
+	$(TEST) --test compat
+
+test-locks:
+	scripts/break-locks.sh
+
+test-arm64:
+	scripts/install-deps.sh test-all aarch64
+	COMPAT_ARCH=aarch64 $(TEST) --test gates --test compat
+
+test-architectures:
+	scripts/check-architectures.sh
 
 miri:
 	cargo +nightly miri test -p rdmacm-os --test containers

@@ -1,7 +1,10 @@
 #!/bin/bash
-# install-deps.sh bench|deb|demo|test|lint: installs the Debian packages that the target lacks, if any.
+# install-deps.sh TARGET [ARCH]: installs the Debian packages that a target of the Makefile lacks, if any.
 # It never removes one.
 set -euo pipefail
+
+# Other distributions can build packages too, and their tools say what is missing.
+command -v dpkg >/dev/null || [[ ! ${1:-} =~ ^(dist|rpm)$ ]] || exit 0
 
 case $(dpkg --print-architecture) in
     arm64) emulator=qemu-system-aarch64 qemu=qemu-system-arm ;;
@@ -14,8 +17,11 @@ abi=(binutils clang g++)
 [ "$(dpkg --print-architecture)" != amd64 ] || abi+=(libc6-dev-i386)
 preload=(curl iperf3 libwrap0 openssh-client redis-tools socat)
 deb=("${build[@]}" build-essential debhelper fakeroot git lintian man-db pkgconf)
-test=("${demo[@]}" "${abi[@]}" "${preload[@]}" "${deb[@]}")
-test+=(fio libelf1 libfabric-bin python3-pyverbs ucx-utils valgrind)
+dist=("${build[@]}")
+[ "${2:-$(uname -m)}" = "$(uname -m)" ] || dist+=("gcc-${2//_/-}-linux-gnu" "libc6-dev-$(sed 's/aarch64/arm64/; s/x86_64/amd64/' <<<"$2")-cross")
+rpm=("${build[@]}" git rpm)
+test=("${demo[@]}" "${abi[@]}" "${preload[@]}" fio git libelf1 libfabric-bin libjemalloc2 man-db pkgconf python3-pyverbs ucx-utils)
+all=("${test[@]}" "${deb[@]}" "${dist[@]}" "${rpm[@]}" rpmlint valgrind)
 lint=("${build[@]}" cppcheck git python3-venv shellcheck)
 
 boots=false
@@ -23,9 +29,12 @@ case ${1:-} in
     bench) wanted=("${demo[@]}" redis-tools) boots=true ;;
     deb) wanted=("${deb[@]}") ;;
     demo) wanted=("${demo[@]}") boots=true ;;
+    dist) wanted=("${dist[@]}") ;;
+    rpm) wanted=("${rpm[@]}") ;;
     test) wanted=("${test[@]}") boots=true ;;
+    test-all) wanted=("${all[@]}") boots=true ;;
     lint) wanted=("${lint[@]}") ;;
-    *) echo "usage: $0 bench|deb|demo|test|lint" >&2 && exit 2 ;;
+    *) echo "usage: $0 bench|deb|demo|dist|lint|rpm|test|test-all [ARCH]" >&2 && exit 2 ;;
 esac
 
 # Debian's plain rustc is too old; the one that builds its browsers is not.

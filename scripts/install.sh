@@ -37,16 +37,20 @@ link librdmacm.so.1 "$libdir/librdmacm.so"
 data "$built/static/librdmacm.a" "$libdir/librdmacm.a"
 place "$libdir/pkgconfig/librdmacm.pc" pkg_config_file
 
-data "$built/librspreload.so" "$libdir/rsocket/librspreload.so"
-link librspreload.so "$libdir/rsocket/librspreload.so.1"
-link librspreload.so "$libdir/rsocket/librspreload.so.1.0.0"
-
 # The command looks for the libraries beside itself, so one build serves every LIBDIR.
 private=$libdir/librdmacm-rs
 place "$private/rdmacm" install -m 755 -- "$built/rdmacm"
 link ../librdmacm.so.1 "$private/librdmacm.so"
-link ../rsocket/librspreload.so "$private/librspreload.so"
+data "$built/librdmacm_audit.so" "$private/librdmacm_audit.so"
 place "$prefix/bin/rdmacm" ln -s --relative -- "$root$private/rdmacm"
+
+# Some architectures have no preload.
+if [ "$action" = uninstall ] || [ -e "$built/librspreload.so" ]; then
+    data "$built/librspreload.so" "$libdir/rsocket/librspreload.so"
+    link librspreload.so "$libdir/rsocket/librspreload.so.1"
+    link librspreload.so "$libdir/rsocket/librspreload.so.1.0.0"
+    link ../rsocket/librspreload.so "$private/librspreload.so"
+fi
 
 for header in abi/include/*/*.h; do
     data "$header" "$prefix/${header#abi/}"

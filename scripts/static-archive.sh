@@ -10,7 +10,7 @@ sed -n 's/^\s*\(\w\+\);$/\1/p' "$(dirname "$0")/../abi/librdmacm.map" >"$work/ex
 mapfile -t wanted < <(sed 's/^/--require-defined=/' "$work/exports")
 
 # A section group would still be merged by name with another library's, so groups are dissolved.
-ld.bfd --relocatable --force-group-allocation --strip-debug "${wanted[@]}" "$input" -o "$work/librdmacm.o"
-objcopy --keep-global-symbols="$work/exports" --remove-section='.llvm*' "$work/librdmacm.o"
-ar rcsD "$work/librdmacm.a" "$work/librdmacm.o"
+"${CROSS_COMPILE:-}ld.bfd" --relocatable --force-group-allocation --strip-debug "${wanted[@]}" "$input" -o "$work/librdmacm.o"
+"${CROSS_COMPILE:-}objcopy" --keep-global-symbols="$work/exports" --remove-section='.llvm*' "$work/librdmacm.o"
+"${CROSS_COMPILE:-}ar" rcsD "$work/librdmacm.a" "$work/librdmacm.o"
 install -D -m 644 "$work/librdmacm.a" "$output"

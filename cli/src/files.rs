@@ -15,6 +15,11 @@ pub fn librspreload() -> Result<PathBuf> {
     find("librspreload.so")
 }
 
+/// It gives programs [`librdmacm`], which must lie beside it.
+pub fn audit_module() -> Result<PathBuf> {
+    librdmacm().and_then(|_| find("librdmacm_audit.so"))
+}
+
 /// Its soname and symbols are rdma-core's, but only ours knows this variable.
 pub fn is_ours(library: &Path) -> Result<bool> {
     const MARK: &[u8] = b"RDMACM_LOG_FILE";

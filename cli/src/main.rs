@@ -5,9 +5,12 @@ mod doctor;
 mod files;
 mod log;
 mod output;
+mod probe;
 mod process;
 mod run;
+mod selftest;
 mod ss;
+mod sysfs;
 
 use std::process::ExitCode;
 
@@ -25,6 +28,7 @@ struct Arguments {
 enum Command {
     Run(run::Arguments),
     Doctor(doctor::Arguments),
+    Selftest(selftest::Arguments),
     Ss(ss::Arguments),
     Log(log::Arguments),
     Config(config::Arguments),
@@ -34,6 +38,7 @@ fn main() -> ExitCode {
     let outcome = match Arguments::parse().command {
         Command::Run(arguments) => Ok(run::run(&arguments)),
         Command::Doctor(arguments) => Ok(doctor::run(&arguments)),
+        Command::Selftest(arguments) => selftest::run(&arguments),
         Command::Ss(arguments) => ss::run(&arguments).map(|()| ExitCode::SUCCESS),
         Command::Log(arguments) => log::run(&arguments).map(|()| ExitCode::SUCCESS),
         Command::Config(arguments) => config::run(&arguments),

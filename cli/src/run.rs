@@ -1,19 +1,24 @@
 //! `rdmacm run`.
 
 use std::env;
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::io::ErrorKind;
 use std::os::unix::process::CommandExt;
+use std::path::Path;
 use std::process::{Command, ExitCode};
 
 use anyhow::{Result, ensure};
 
 use crate::files;
 
+/// Under an audit module glibc sizes static TLS before it has seen the libraries. This is room for
+/// jemalloc's and others'. More would be missed on a thread's smallest stack.
+const TLS_TUNABLE: &str = "glibc.rtld.optional_static_tls=4096";
+
 /// Run one program on librdmacm-rs, leaving the system's library as it is
 ///
-/// The library is added to LD_PRELOAD, so the program's children use it too. A setuid or
-/// statically linked program ignores that.
+/// The program and its children get it in place of any librdmacm that they load, over the libibverbs
+/// that they would have had. That is done by LD_AUDIT, which a setuid or statically linked program ignores.
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
@@ -36,8 +41,8 @@ pub struct Arguments {
 
 /// Returns only if the program did not start.
 pub fn run(arguments: &Arguments) -> ExitCode {
-    let list = match preload_list(arguments.sockets) {
-        Ok(list) => list,
+    let variables = match loader_variables(arguments.sockets) {
+        Ok(variables) => variables,
         Err(error) => {
             eprintln!("rdmacm: {error:#}");
             return ExitCode::from(125);
@@ -46,26 +51,37 @@ pub fn run(arguments: &Arguments) -> ExitCode {
     let program = &arguments.command[0];
     let error = Command::new(program)
         .args(&arguments.command[1..])
-        .env("LD_PRELOAD", list)
+        .envs(variables)
         .envs(arguments.log.iter().map(|level| ("RDMACM_LOG", level)))
         .exec();
     eprintln!("rdmacm: cannot run {program:?}: {error}");
     ExitCode::from(if error.kind() == ErrorKind::NotFound { 127 } else { 126 })
 }
 
-/// What is already there stays first, as a sanitizer's runtime demands.
-fn preload_list(sockets: bool) -> Result<OsString> {
-    let mut list = env::var_os("LD_PRELOAD").unwrap_or_default();
-    for file in [files::librdmacm()].into_iter().chain(sockets.then(files::librspreload)) {
-        let file = file?;
-        ensure!(
-            !file.to_string_lossy().contains([' ', ':']),
-            "LD_PRELOAD cannot hold {file:?}; move it to a path with no space or colon"
-        );
-        if !list.is_empty() {
-            list.push(":");
-        }
-        list.push(file);
+fn loader_variables(sockets: bool) -> Result<Vec<(&'static str, OsString)>> {
+    let mut variables = vec![with_file("LD_AUDIT", &files::audit_module()?)?];
+    if sockets {
+        variables.push(with_file("LD_PRELOAD", &files::librspreload()?)?);
     }
-    Ok(list)
+    // Of two values the later counts, so the user's does.
+    let tunables = env::var_os("GLIBC_TUNABLES").unwrap_or_default();
+    variables.push(("GLIBC_TUNABLES", joined(TLS_TUNABLE.as_ref(), &tunables)));
+    Ok(variables)
+}
+
+/// What is already there stays first, as a sanitizer's runtime demands.
+fn with_file(variable: &'static str, file: &Path) -> Result<(&'static str, OsString)> {
+    ensure!(
+        !file.to_string_lossy().contains([' ', ':']),
+        "{variable} cannot hold {file:?}; move it to a path with no space or colon"
+    );
+    let list = env::var_os(variable).unwrap_or_default();
+    // The loader has room for few audit modules, and the command may be nested.
+    let is_there = env::split_paths(&list).any(|entry| entry == file);
+    Ok((variable, if is_there { list } else { joined(&list, file.as_os_str()) }))
+}
+
+fn joined(first: &OsStr, second: &OsStr) -> OsString {
+    let parts = [first, second].into_iter().filter(|part| !part.is_empty());
+    Vec::from_iter(parts).join(OsStr::new(":"))
 }

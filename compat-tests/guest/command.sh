@@ -9,8 +9,34 @@ doctor() { "$RDMACM" doctor "$@"; }
 # A copy that anyone can run, laid out as an installation is.
 install_copy() {
     mkdir -p "$1/bin" "$1/lib"
-    cp "${LIBRARY%/*}/rdmacm" "$LIBRARY" "$1/lib" && ln -s ../lib/rdmacm "$1/bin"
+    cp "${LIBRARY%/*}"/{rdmacm,librdmacm_audit.so} "$LIBRARY" "$1/lib" && ln -s ../lib/rdmacm "$1/bin"
     RDMACM=$1/bin/rdmacm
+}
+
+# loads COMMAND...: the RDMA libraries that it has mapped under "rdmacm run". It prints /proc/self/maps.
+loads() { "$RDMACM" run -- "$@" | grep -oE '/.*/lib(rdmacm|ibverbs)\.so.*' | sed "s|$PWD|.|" | LC_ALL=C sort -u | xargs; }
+
+# opener FILE...: a Python program that opens each with dlopen, and prints its maps.
+opener() {
+    echo "import ctypes; [ctypes.CDLL(file) for file in '$*'.split()]; print(open('/proc/self/maps').read())"
+}
+
+# own_stack LINKER_OPTION...: makes ./program, which needs only the librdmacm in ./cm. That is linked
+# with the options, and ./verbs and ./other each have a libibverbs.
+own_stack() {
+    mkdir -p cm verbs other && cp /lib/*/libibverbs.so.1 verbs && cp verbs/* other
+    cc -shared -xc /dev/null -o cm/librdmacm.so.1 -Wl,-soname,librdmacm.so.1,--no-as-needed -libverbs "$@"
+    cc -xc - -o program -Wl,--no-as-needed,-rpath,"$PWD/cm",--enable-new-dtags -Lcm -l:librdmacm.so.1 <<<'#include <stdio.h>
+        int main(void) { FILE *maps = fopen("/proc/self/maps", "r"); for (int c; (c = getc(maps)) != EOF;) putchar(c); }'
+}
+
+# selftest ADDRESS: says "private" if the output has no address, device name or host name.
+selftest() {
+    "$RDMACM" selftest --timeout 40 "$@" >report
+    local status=$?
+    cat report
+    grep -qE "([0-9]+\.){3}[0-9]|::|$COMPAT_DEVICE|$COMPAT_NETDEV|$(hostname)" report || echo private
+    return $status
 }
 
 own_nodes() { cp -a /dev/infiniband /run && mount --bind /run/infiniband /dev/infiniband; }

@@ -8,12 +8,8 @@ set -euo pipefail
 PATH=$PATH:/usr/sbin:/sbin
 suite=$1 directory=$2 extra=${3:-}
 
-# apt state of our own leaves the machine's untouched, and needs no privilege.
-suite_apt() {
-    "apt-$1" -qq -o "Dir::Etc::SourceList=$PWD/apt/sources.list" -o Dir::Etc::SourceParts=/dev/null \
-        -o "Dir::State::Lists=$PWD/apt/lists" -o Dir::State::Status=/dev/null -o "Dir::Cache=$PWD/apt" \
-        -o "APT::Sandbox::User=$(id -un)" -o Acquire::Retries=3 "${@:2}"
-}
+# shellcheck source=compat-tests/guest/suite.sh
+. "$(dirname "$0")/suite.sh"
 
 # depends PACKAGE PATTERN
 depends() {
@@ -27,18 +23,8 @@ unpack() {
     for deb in *.deb; do dpkg -x "$deb" root && rm "$deb"; done
 }
 
-fetch_index() {
-    local mirror
-    # shellcheck disable=SC2016 # apt expands it
-    mirror=$(apt-get indextargets --no-release-info --format '$(REPO_URI)' 'Component: main' |
-        grep -E '/debian(\.list)?/?$' | sed -n 1p)
-    mkdir -p apt/lists/partial
-    echo "deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] $mirror $suite main" >apt/sources.list
-    suite_apt get update
-}
-
 fetch_kernel() {
-    unpack "$(depends "linux-image-$(dpkg --print-architecture)" 'linux-image-[0-9]')" 'linux-(base|binary|modules)-[0-9]'
+    unpack "$(depends "linux-image-$DEBIAN_ARCH" 'linux-image-[0-9]')" 'linux-(base|binary|modules)-[0-9]'
     [ -d root/lib ] || ln -s usr/lib root/lib
     depmod -b root "$(ls root/lib/modules)"
     ln -s "$(find root -type f -name 'vmlinuz*' -print -quit)" vmlinuz
@@ -66,7 +52,7 @@ echo "Fetching the kernel of Debian $suite into $directory" >&2
 rm -rf "$directory.partial"
 mkdir "$directory.partial"
 cd "$directory.partial"
-fetch_index
+fetch_index "$suite"
 if [ "$extra" = headers ]; then unpack linux-libc-dev linux-libc-dev; else fetch_kernel; fi
 [ "$extra" != siw ] || build_siw
 rm -r apt

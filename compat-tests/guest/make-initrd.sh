@@ -1,5 +1,5 @@
 #!/bin/bash
-# make-initrd.sh KERNEL_DIRECTORY OUTPUT: just enough to mount the host's files and run ./init.
+# make-initrd.sh KERNEL_DIRECTORY OUTPUT BUSYBOX: just enough to mount the host's files and run ./init.
 set -euo pipefail
 PATH=$PATH:/usr/sbin:/sbin
 root=$1/root output=$2
@@ -11,7 +11,8 @@ tree=$(mktemp -d)
 trap 'rm -rf "$tree"' EXIT
 mkdir "$tree/bin" "$tree/modules"
 cp "$init" "$tree/init"
-cp "$(command -v busybox)" "$tree/bin/"
+cp "$3" "$tree/bin/"
+[ "$DEBIAN_ARCH" = "$(dpkg --print-architecture)" ] || touch "$tree/is-foreign"
 
 # Unpacked here and numbered in loading order: the emulated CPU would take seconds.
 order=100

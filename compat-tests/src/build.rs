@@ -1,9 +1,10 @@
 //! What is compiled on the host before a guest boots. A guest does not see later changes.
 
+use crate::arch::ARCH;
 use crate::host::run;
 use crate::{conda, paths};
 use anyhow::{Context, Result, ensure};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::sync::OnceLock;
 use std::{env, fs, thread};
@@ -21,12 +22,45 @@ pub fn compiled(path: &str) -> PathBuf {
     paths::target("compat/c").join(path)
 }
 
+/// The build of a compiled program that this machine can run.
+pub fn for_host(program: &Path) -> PathBuf {
+    program
+        .strip_prefix(compiled(""))
+        .map_or(program.into(), |it| paths::host_target("compat/c").join(it))
+}
+
+/// A cargo that builds the guests' files. A foreign guest's are as `make dist` builds them.
+pub fn cargo() -> Command {
+    let mut command = Command::new(env!("CARGO"));
+    if ARCH.is_foreign() {
+        command = Command::new(paths::workspace().join("scripts/portable.sh"));
+        let target = format!("CARGO_BUILD_TARGET={}", ARCH.triple());
+        command.args([ARCH.name, "env", &target, env!("CARGO")]);
+    }
+    command.current_dir(paths::workspace());
+    command
+}
+
+/// The guests' first process.
+pub(crate) fn agent() -> Result<PathBuf> {
+    if !ARCH.is_foreign() {
+        return Ok(env::current_exe()?);
+    }
+    run(cargo().args(["build", "--release", "--quiet", "--package=compat-tests", "--bin=guest"]))?;
+    Ok(paths::target("release/guest"))
+}
+
+/// Debian's files for a foreign guest, which lie over this machine's.
+pub(crate) fn foreign_root() -> Result<PathBuf> {
+    let directory = paths::guest_cache("debian");
+    run(Command::new(paths::source("guest/fetch-root.sh")).arg(ARCH.debian_name).arg(&directory))?;
+    Ok(directory.join("root"))
+}
+
 /// Brings up to date what packaged programs need: the release library, and our modules for them.
 pub fn library() -> Result<()> {
     if env::var_os(OVERRIDE).is_none() {
-        run(Command::new(env!("CARGO"))
-            .args(["build", "--release", "--quiet"])
-            .current_dir(paths::workspace()))?;
+        run(cargo().args(["build", "--release", "--quiet"]))?;
     }
     run(make()?.args(["witness.so", "second_listen.so", "joint_disconnect.so"].map(compiled)))
 }
@@ -96,7 +130,13 @@ pub fn smol_server() -> Result<PathBuf> {
 /// Brings the C programs up to date as well.
 pub fn everything() -> Result<()> {
     library()?;
-    link(&mut make()?)
+    link(&mut make()?)?;
+    if ARCH.is_foreign() {
+        // Only a program can list its cases.
+        let upstream = conda::upstream65("lib/librdmacm.so.1")?;
+        run(linked_to(&mut make_into(&paths::host_target("compat/c"))?, &upstream))?;
+    }
+    Ok(())
 }
 
 /// Where the programs of `compat-tests/bench` go.
@@ -113,18 +153,31 @@ pub fn benchmark() -> Result<()> {
 
 fn link(make: &mut Command) -> Result<()> {
     // Linked to upstream where possible, as the binaries that people already have were.
-    let librdmacm = conda::upstream65("lib/librdmacm.so.1").or_else(|_| our_library())?;
-    run(make
-        .arg(format!("HEADERS={}", paths::workspace().join("abi/include").display()))
-        .arg(format!("LIBRDMACM={}", librdmacm.display())))
+    let upstream = conda::upstream65("lib/librdmacm.so.1").ok().filter(|_| !ARCH.is_foreign());
+    run(linked_to(make, &upstream.map_or_else(our_library, Ok)?))
+}
+
+fn linked_to<'a>(make: &'a mut Command, librdmacm: &Path) -> &'a mut Command {
+    make.arg(format!("HEADERS={}", paths::workspace().join("abi/include").display()))
+        .arg(format!("LIBRDMACM={}", librdmacm.display()))
 }
 
 fn make() -> Result<Command> {
+    let mut make = make_into(&paths::target("compat/c"))?;
+    if ARCH.is_foreign() {
+        let libraries = foreign_root()?.join(format!("usr/lib/{}-linux-gnu", ARCH.name));
+        make.arg(format!("CC={} -L{}", ARCH.tool("gcc"), libraries.display()));
+        make.arg(format!("AR={}", ARCH.tool("ar")));
+    }
+    Ok(make)
+}
+
+fn make_into(directory: &Path) -> Result<Command> {
     let mut make = Command::new("make");
     make.current_dir(paths::source("c"))
         .env_remove("MAKEFLAGS")
         .arg("--silent")
         .arg(format!("--jobs={}", thread::available_parallelism()?))
-        .arg(format!("OUT={}", paths::target("compat/c").display()));
+        .arg(format!("OUT={}", directory.display()));
     Ok(make)
 }

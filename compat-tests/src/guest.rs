@@ -1,7 +1,8 @@
 //! A throw-away QEMU guest. It reads the host's files, and has no route to any network.
 
+use crate::arch::{ARCH, Arch};
 use crate::node::PATIENCE;
-use crate::{Kind, Node, Skip, host, paths};
+use crate::{Kind, Node, Skip, build, host, paths};
 use anyhow::{Context, Result, ensure};
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::symlink;
@@ -10,32 +11,8 @@ use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::Command;
 use std::time::{Duration, Instant};
-use std::{env, fs, io, thread};
+use std::{fs, io, thread};
 use tempfile::TempDir;
-
-struct Platform {
-    package: &'static str,
-    program: &'static str,
-    board: &'static str,
-    /// The kernel's name for the serial port.
-    serial: &'static str,
-}
-
-const PLATFORM: Platform = if cfg!(target_arch = "aarch64") {
-    Platform {
-        package: "qemu-system-arm",
-        program: "qemu-system-aarch64",
-        board: "virt",
-        serial: "ttyAMA0",
-    }
-} else {
-    Platform {
-        package: "qemu-system-x86",
-        program: "qemu-system-x86_64",
-        board: "q35",
-        serial: "ttyS0",
-    }
-};
 
 /// With random addresses, QEMU would translate every library anew for each process.
 const KERNEL_OPTIONS: &str =
@@ -56,12 +33,17 @@ pub struct Guest {
 impl Guest {
     /// Starts the boot, without waiting for it.
     pub fn power_on(kind: Kind, card: Option<Card>) -> Result<(Self, Node)> {
-        let Platform { board, serial, .. } = PLATFORM;
+        let Arch { board, serial, .. } = *ARCH;
         let program = emulator()?;
         let (kernel, initrd) = prepare(kind)?;
         let directory = tempfile::tempdir()?;
         symlink(kernel.join("root/lib/modules"), directory.path().join("modules"))?;
-        symlink(env::current_exe()?, directory.path().join("agent"))?;
+        symlink(build::agent()?, directory.path().join("agent"))?;
+        let mut shares = vec![share("host", "/"), share("boot", ".")];
+        if ARCH.is_foreign() {
+            symlink(build::foreign_root()?, directory.path().join("foreign"))?;
+            shares.push(share("foreign", "foreign/"));
+        }
 
         // Emulation, not KVM: /dev/kvm can be present and still fail to run a guest.
         let processor = match kind {
@@ -69,11 +51,10 @@ impl Guest {
             _ => "-smp 2 -accel tcg,thread=multi",
         };
         let options = format!(
-            "-M {board} -cpu max {processor} -m 4096 -nodefaults -nic none -display none -no-reboot \
+            "{board} {processor} -m 4096 -nodefaults -nic none -display none -no-reboot \
              -serial file:console -device virtio-serial-pci -chardev stdio,id=agent,signal=off \
-             -device virtserialport,chardev=agent {} {}",
-            share("host", "/"),
-            share("boot", "."),
+             -device virtserialport,chardev=agent {}",
+            shares.join(" "),
         );
         let mut qemu = Command::new(program);
         qemu.current_dir(directory.path())
@@ -155,18 +136,21 @@ fn share(tag: &str, path: &str) -> String {
 }
 
 fn script(name: &str) -> Command {
-    Command::new(paths::source("guest").join(name))
+    let mut command = Command::new(paths::source("guest").join(name));
+    command.env("DEBIAN_ARCH", ARCH.debian_name);
+    command
 }
 
 /// The machine's own QEMU, or else one in the cache.
 fn emulator() -> Result<PathBuf> {
-    if paths::is_installed(PLATFORM.program) {
-        return Ok(PLATFORM.program.into());
+    let program = format!("qemu-system-{}", ARCH.name);
+    if paths::is_installed(&program) {
+        return Ok(program.into());
     }
-    let directory = paths::cache("qemu");
-    host::run(script("fetch-qemu.sh").arg(PLATFORM.package).arg(&directory))
+    let directory = paths::guest_cache("qemu");
+    host::run(script("fetch-qemu.sh").arg(ARCH.emulator_package).arg(&directory))
         .map_err(|error| Skip::unless_ci(format!("no guest: {error:#}")))?;
-    Ok(directory.join("usr/bin").join(PLATFORM.program))
+    Ok(directory.join("usr/bin").join(program))
 }
 
 /// Returns the kernel's directory. Several threads may ask at once.
@@ -177,7 +161,7 @@ pub fn fetch_kernel(kind: Kind) -> Result<PathBuf> {
         Kind::Latest => ("trixie-backports", ""),
         _ => ("trixie", ""),
     };
-    let kernel = paths::cache(&format!("linux-{suite}"));
+    let kernel = paths::guest_cache(&format!("linux-{suite}"));
 
     host::run(script("fetch-kernel.sh").arg(suite).arg(&kernel).arg(extra))
         .map_err(|error| Skip::unless_ci(format!("no guest: {error:#}")))?;
@@ -188,6 +172,9 @@ pub fn fetch_kernel(kind: Kind) -> Result<PathBuf> {
 fn prepare(kind: Kind) -> Result<(PathBuf, PathBuf)> {
     let kernel = fetch_kernel(kind)?;
     let initrd = paths::target(&format!("compat/initrd-{}", kind.name()));
-    host::run(script("make-initrd.sh").arg(&kernel).arg(&initrd)).context("no initial RAM disk")?;
+    let root = if ARCH.is_foreign() { build::foreign_root()? } else { "/".into() };
+    let mut make = script("make-initrd.sh");
+    host::run(make.arg(&kernel).arg(&initrd).arg(root.join("bin/busybox")))
+        .context("no initial RAM disk")?;
     Ok((kernel, initrd))
 }

@@ -5,6 +5,7 @@
 
 pub mod adapter;
 mod agent;
+mod arch;
 pub mod build;
 mod conda;
 mod expected_skips;
@@ -21,6 +22,7 @@ mod protocol;
 mod skip;
 
 pub use agent::serve_if_agent;
+pub use arch::ARCH;
 pub use conda::{from_conda, upstream65};
 pub use expected_skips::ExpectedSkips;
 pub use guest::fetch_kernel;

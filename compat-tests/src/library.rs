@@ -1,5 +1,6 @@
 //! Which librdmacm a process runs on.
 
+use crate::arch::ARCH;
 use crate::conda::{APART, upstream65};
 use crate::{Command, Skip, build};
 use anyhow::{Context, Result, bail};
@@ -129,10 +130,13 @@ fn with_sanitizer(mut command: Command) -> Command {
 }
 
 fn system_file(name: &str) -> PathBuf {
-    format!("/usr/lib/{}-linux-gnu/{name}", env::consts::ARCH).into()
+    format!("/usr/lib/{}-linux-gnu/{name}", ARCH.name).into()
 }
 
 fn installed() -> Result<PathBuf> {
     let file = system_file("librdmacm.so.1");
+    if ARCH.is_foreign() {
+        return Ok(file);
+    }
     fs::canonicalize(&file).with_context(|| format!("no {}: install librdmacm1", file.display()))
 }

@@ -1,5 +1,6 @@
 //! Where things are. The guest sees the host's files, so a path means the same in both.
 
+use crate::arch::ARCH;
 use std::env;
 use std::path::{Path, PathBuf};
 
@@ -14,8 +15,13 @@ pub fn workspace() -> PathBuf {
     directory
 }
 
-/// A file in cargo's output directory.
+/// A file in cargo's output directory for the guests' architecture.
 pub fn target(path: &str) -> PathBuf {
+    host_target(&if ARCH.is_foreign() { format!("{}/{path}", ARCH.triple()) } else { path.into() })
+}
+
+/// Likewise for this machine's.
+pub fn host_target(path: &str) -> PathBuf {
     let directory = env::var_os("CARGO_TARGET_DIR").unwrap_or("target".into());
     workspace().join(directory).join(path)
 }
@@ -27,6 +33,11 @@ pub fn cache(path: &str) -> PathBuf {
         .map_or_else(|| env::home_dir().unwrap_or_default().join(".cache"), PathBuf::from)
         .join("librdmacm-rs")
         .join(path)
+}
+
+/// A download that each architecture needs its own of.
+pub fn guest_cache(name: &str) -> PathBuf {
+    cache(&if ARCH.is_foreign() { format!("{name}-{}", ARCH.name) } else { name.into() })
 }
 
 pub fn is_installed(program: &str) -> bool {

@@ -1,10 +1,10 @@
 //! The headers as a compiler meets them.
 
 use crate::model::Differences;
-use crate::tools::output;
+use crate::tools::{Target, output};
 use crate::tree::Tree;
 use anyhow::{Result, ensure};
-use compat_tests::paths;
+use compat_tests::{ARCH, paths};
 use std::fs;
 use std::path::Path;
 use std::process::Command;
@@ -40,14 +40,15 @@ pub fn each_alone(tree: &Tree, compilers: [&str; 2], standard: &str) -> Result<D
 pub fn inline_functions(include: &Path, flags: &[&str]) -> Result<Differences> {
     let directory = tempfile::tempdir()?;
     let program = directory.path().join("inline_functions");
-    let mut compile = Command::new("gcc");
+    let mut compile = Command::new(ARCH.tool("gcc"));
     compile.args(["-std=gnu11", "-D_GNU_SOURCE", "-Wall", "-Wextra", "-Werror"]).args(flags);
     compile.arg("-I").arg(include).arg("-I").arg(paths::source("c/support"));
     compile.arg(Path::new(env!("CARGO_MANIFEST_DIR")).join("inline_functions.c"));
     output(compile.arg(paths::source("c/support/case.c")).arg("-o").arg(&program))?;
 
-    let cases = output(Command::new(&program).arg("--list"))?;
+    let mut target = Target::start()?;
+    let cases = target.output(&program, &["--list"])?;
     ensure!(!cases.is_empty(), "no cases");
-    let failures = cases.lines().filter_map(|case| output(Command::new(&program).arg(case)).err());
+    let failures = cases.lines().filter_map(|case| target.output(&program, &[case]).err());
     Ok(failures.map(|error| format!("{error:#}")).collect())
 }

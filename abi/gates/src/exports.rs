@@ -2,7 +2,7 @@
 
 use crate::model::{Differences, Facts};
 use crate::tools::output;
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use regex_lite::Regex;
 use std::path::Path;
 use std::process::Command;
@@ -38,11 +38,23 @@ pub fn read(library: &Path) -> Result<Facts> {
 pub fn dependencies(library: &Path) -> Result<Differences> {
     let needed = matches(library, "--dynamic", r"\(NEEDED\).*\[(.*)\]")?;
     let needed: Vec<_> = needed.into_iter().map(|[name, _]| name).collect();
-    let allowed = Regex::new(r"^(libibverbs\.so\.1|libc\.so\.6|libgcc_s\.so\.1|ld(-linux|64).*)$")?;
+    // Before glibc 2.34, libc was several files.
+    let allowed = Regex::new(r"^(lib(ibverbs|c|pthread|dl|gcc_s)\.so\.\d|ld(-linux|64).*)$")?;
     let extra = needed.iter().filter(|name| !allowed.is_match(name));
     let mut differences: Differences = extra.map(|name| format!("needs {name}")).collect();
     if !needed.iter().any(|name| name == "libibverbs.so.1") {
         differences.push("does not need libibverbs.so.1".into());
     }
     Ok(differences)
+}
+
+/// What it imports from libibverbs and rdma-core 28, whose last version is `IBVERBS_1.8`, lacks.
+pub fn newer_verbs(library: &Path) -> Result<Differences> {
+    let imports = matches(library, "--dyn-syms", r"UND (\w+)@IBVERBS_(\S+)")?;
+    ensure!(!imports.is_empty(), "it imports no verb");
+    let is_old = |version: &str| {
+        version.strip_prefix("1.").is_some_and(|it| it.parse().is_ok_and(|minor: u8| minor <= 8))
+    };
+    let newer = imports.into_iter().filter(|[_, version]| !is_old(version));
+    Ok(newer.map(|[name, version]| format!("imports {name} of IBVERBS_{version}")).collect())
 }

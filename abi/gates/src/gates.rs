@@ -42,6 +42,7 @@ pub const GATES: &[(&str, Gate)] = &[
         Ok(compare_facts(&exports::read(&tree.library()?)?, &upstream))
     }),
     ("library::dependencies", |tree| exports::dependencies(&tree.library()?)),
+    ("library::imports", |tree| exports::newer_verbs(&tree.library()?)),
     ("dependent::links", |tree| dependent::links(&tree.root)),
     ("dependent::tools", |tree| dependent::needs_no_tools(&tree.root)),
     ("source::circles", |tree| source::no_circles(&tree.root)),

@@ -5,6 +5,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 use clang::diagnostic::Severity;
 use clang::{Clang, Entity, EntityKind, EvaluationResult, Index, TranslationUnit};
 use clang::{Type, TypeKind, Unsaved};
+use compat_tests::ARCH;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
@@ -49,6 +50,7 @@ impl Headers {
         let mut arguments: Vec<_> =
             self.directories.iter().map(|it| format!("-I{}", it.display())).collect();
         arguments.extend(self.flags.iter().chain(&["-ferror-limit=0"]).map(|it| it.to_string()));
+        arguments.extend(ARCH.is_foreign().then(|| format!("--target={}-linux-gnu", ARCH.name)));
         let mut parser = index.parser("gate.c");
         parser.arguments(&arguments).unsaved(&[Unsaved::new("gate.c", text)]);
         Ok(parser.detailed_preprocessing_record(true).parse()?)

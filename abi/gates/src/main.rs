@@ -16,7 +16,7 @@ mod tools;
 mod tree;
 
 use anyhow::{Context, Result, ensure};
-use compat_tests::{ExpectedSkips, Skip};
+use compat_tests::{ARCH, ExpectedSkips, Skip};
 use gates::GATES;
 use libtest_mimic::{Arguments, Completion, Trial};
 use model::Differences;
@@ -44,8 +44,21 @@ fn main() -> Result<ExitCode> {
     let tests: Vec<_> = gates.chain(mutations::tests()).collect();
     let names: Vec<_> = tests.iter().map(|(name, _)| name.as_str()).collect();
     let skips = Arc::new(ExpectedSkips::load("gates", &names)?);
-    let trials = tests.into_iter().map(|test| trial(test, Arc::clone(&skips)));
+    let tests = tests.into_iter().filter(|(name, _)| !ARCH.is_foreign() || depends_on_arch(name));
+    let trials = tests.map(|test| trial(test, Arc::clone(&skips)));
     Ok(libtest_mimic::run(&arguments, trials.collect()).exit_code())
+}
+
+fn depends_on_arch(test: &str) -> bool {
+    let groups = [
+        "rust::",
+        "headers::upstream65",
+        "headers::linux",
+        "inline::",
+        "generated::lp64",
+        "library::",
+    ];
+    groups.iter().any(|group| test.starts_with(group)) && !test.ends_with("i386")
 }
 
 fn test(name: String, body: impl FnOnce() -> Result<()> + Send + 'static) -> Test {

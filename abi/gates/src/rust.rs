@@ -3,7 +3,7 @@
 
 use crate::model::{ARRAY, Abi, Member, Record};
 use crate::scratch::ScratchPackage;
-use crate::tools::{files_under, mentions, output};
+use crate::tools::{Target, files_under, mentions, output};
 use anyhow::{Context, Result, bail, ensure};
 use proc_macro2::TokenStream;
 use quote::{ToTokens, format_ident, quote};
@@ -44,7 +44,9 @@ pub fn read(root: &Path) -> Result<Abi> {
 
 fn run(probe: &TokenStream) -> Result<String> {
     let program = probe.to_string().replace(" ; ", ";\n");
-    output(&mut ScratchPackage::new("probe", "libc = '0.2'", &program)?.cargo("run"))
+    let package = ScratchPackage::new("probe", "libc = '0.2'", &program)?;
+    output(&mut package.cargo("build"))?;
+    Target::start()?.output(&package.program(), &[])
 }
 
 /// A program that prints a line for each fact.
@@ -159,6 +161,11 @@ fn prototypes(file: &str, items: Vec<Item>) -> TokenStream {
                         facts.extend(prototype(&item.sig, Some(&block.abi)));
                     }
                 }
+            }
+            // Its body is that of an `extern` block.
+            Item::Macro(item) if item.mac.path.is_ident("optional") => {
+                let body = &item.mac.tokens;
+                facts.extend(prototypes(file, vec![parse_quote!(unsafe extern "C" { #body })]));
             }
             _ => {}
         }

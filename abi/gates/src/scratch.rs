@@ -1,7 +1,7 @@
 //! A program outside the workspace, which a gate writes and builds.
 
 use anyhow::Result;
-use compat_tests::paths;
+use compat_tests::{ARCH, build, paths};
 use std::fs::{self, File};
 use std::path::PathBuf;
 use std::process::Command;
@@ -32,13 +32,16 @@ impl ScratchPackage {
     }
 
     pub fn cargo(&self, subcommand: &str) -> Command {
-        let mut command = Command::new(env!("CARGO"));
-        command.args([subcommand, "--quiet", "--offline"]).current_dir(&self.directory);
+        let mut command = build::cargo();
+        // A standard library that is built from source has crates of its own to fetch.
+        let offline = (!ARCH.is_foreign()).then_some("--offline");
+        command.args([subcommand, "--quiet"]).args(offline).current_dir(&self.directory);
         command.env("CARGO_TARGET_DIR", "target");
         command
     }
 
     pub fn program(&self) -> PathBuf {
-        self.directory.join("target/debug").join(self.name)
+        let triple = if ARCH.is_foreign() { ARCH.triple() } else { String::new() };
+        self.directory.join("target").join(triple).join("debug").join(self.name)
     }
 }

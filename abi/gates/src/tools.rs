@@ -1,7 +1,7 @@
 //! Files, programs and the packages that hold the references.
 
 use anyhow::{Context, Result, ensure};
-use compat_tests::{Skip, from_conda, paths};
+use compat_tests::{ARCH, Kind, Machine, Skip, from_conda, paths};
 use quote::ToTokens;
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -14,6 +14,24 @@ pub fn output(command: &mut Command) -> Result<String> {
     let messages = String::from_utf8_lossy(&output.stderr);
     ensure!(output.status.success(), "{command:?} failed: {}\n{messages}", output.status);
     Ok(String::from_utf8(output.stdout)?)
+}
+
+/// Runs programs that were built for the guests' architecture, in a guest if this machine cannot.
+/// A guest does not see later changes to a file.
+pub struct Target(Option<Machine>);
+
+impl Target {
+    pub fn start() -> Result<Self> {
+        ARCH.is_foreign().then(|| Machine::start(Kind::Main)).transpose().map(Self)
+    }
+
+    pub fn output(&mut self, program: &Path, arguments: &[&str]) -> Result<String> {
+        let Some(machine) = &mut self.0 else {
+            return output(Command::new(program).args(arguments));
+        };
+        let program = program.to_string_lossy();
+        machine.server().query([&*program].iter().chain(arguments))
+    }
 }
 
 /// Sorted, and relative to the directory.

@@ -5,7 +5,7 @@ use crate::model::{Abi, Differences};
 use crate::rust;
 use crate::tools::{files_under, output};
 use anyhow::{Context, Result};
-use compat_tests::paths;
+use compat_tests::{build, paths};
 use std::path::PathBuf;
 use std::process::Command;
 use std::sync::OnceLock;
@@ -31,6 +31,7 @@ impl Tree {
             "Cargo.toml",
             "cbindgen.toml",
             "abi",
+            "audit",
             "cli",
             "compat-tests",
             "crates",
@@ -70,8 +71,7 @@ impl Tree {
         if self.is_copy {
             return Ok(self.root.join(LIBRARY));
         }
-        let arguments = ["build", "--release", "--quiet"];
-        output(Command::new(env!("CARGO")).args(arguments).current_dir(&self.root))?;
+        output(build::cargo().args(["build", "--release", "--quiet"]))?;
         Ok(paths::target("release/librdmacm.so"))
     }
 

@@ -16,11 +16,11 @@ use rdmacm::internal::cm::{device, explain};
 use rdmacm::internal::diagnose::{LEAVE_NAMESPACE, Problem};
 use rdmacm::internal::resolve::daemon::{self, Fault};
 
-use super::probe::{Probe, finding};
 use super::report::Report;
-use super::sysfs::{DEVICES, entries, read};
 use crate::config::Survey;
 use crate::files;
+use crate::probe::{Probe, finding};
+use crate::sysfs::{DEVICES, entries, read};
 
 const NODE: &str = "/dev/infiniband/rdma_cm";
 

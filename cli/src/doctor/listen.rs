@@ -7,9 +7,9 @@ use std::time::Duration;
 
 use abi::Errno;
 
-use super::probe::{Probe, finding};
 use super::report::Report;
 use super::transfer::{self, Exchange, Fault, SLOTS};
+use crate::probe::{Probe, finding};
 
 /// Each has a thread and 512 KiB of pinned memory. More are rejected.
 const MAX_CLIENTS: usize = 8;

@@ -4,18 +4,16 @@ mod host;
 mod listen;
 mod peer;
 mod port;
-mod probe;
 mod report;
-mod sysfs;
 mod transfer;
 
 use std::process::ExitCode;
 use std::time::Duration;
 
-use probe::Probe;
 use report::Report;
 
 use crate::files;
+use crate::probe::Probe;
 
 /// Check that this host can make RDMA connections, and say how to fix it if not
 ///

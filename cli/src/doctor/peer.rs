@@ -8,9 +8,9 @@ use std::time::Duration;
 use anyhow::{Context, Error, Result, ensure};
 use rdmacm::internal::diagnose::Failure;
 
-use super::probe::{Probe, finding};
 use super::report::Report;
 use super::transfer::{self, Exchange, Fault, MESSAGE, SLOTS};
+use crate::probe::{Probe, finding};
 
 const PINGS: u64 = 200;
 const PING_BYTES: usize = 64;

@@ -6,7 +6,7 @@ use proto::path::mtu_bytes;
 use rdmacm::internal::cm::device;
 
 use super::report::Report;
-use super::sysfs::{DEVICES, entries, read};
+use crate::sysfs::{DEVICES, entries, read};
 
 /// Where the connection manager's defaults are, if configfs is mounted and someone has set them.
 const DEFAULTS: &str = "/sys/kernel/config/rdma_cm";

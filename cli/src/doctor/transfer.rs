@@ -11,7 +11,7 @@ use rdmacm::internal::cm::Route;
 use rdmacm::internal::diagnose::{Explain, Failure, Problem};
 use verbs::{Batch, Completion, Destination, Outcome, Region, Request};
 
-use super::probe::{Probe, finding};
+use crate::probe::{Probe, finding};
 
 /// A listener's private data is this, and then its port's MTU.
 const MAGIC: &[u8; 16] = b"rdmacm doctor 1\0";

@@ -28,6 +28,21 @@ CASE(answered_probes_are_seen_by_neither_program)
 	CHECK(talks(pair.client, pair.server));
 }
 
+/* Soft-iWARP completes a send while TCP still holds it. */
+CASE(bytes_that_tcp_holds_are_not_overwritten)
+{
+	enum { LENGTH = 100000 };
+	struct pair pair = open_pair();
+
+	machine_run("tc qdisc add dev lo root netem delay 5ms");
+
+	ssize_t sent = net.send(pair.client, pattern(0), LENGTH, 0);
+	bool is_whole = receives_pattern(pair.server, LENGTH);
+
+	machine_run("tc qdisc delete dev lo root");
+	CHECK(sent == LENGTH && is_whole);
+}
+
 CASE(either_end_notices_a_peer_that_is_cut_off)
 {
 	struct pair pair = open_pair();

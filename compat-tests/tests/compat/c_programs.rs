@@ -106,7 +106,7 @@ pub fn programs() -> Result<Vec<(String, String)>> {
 }
 
 pub fn list(executable: &Path) -> Result<Vec<String>> {
-    let output = process::Command::new(executable)
+    let output = process::Command::new(build::for_host(executable))
         .arg("--list")
         .env("LD_PRELOAD", Library::Upstream65.file().or_else(|_| Library::Preloaded.file())?)
         .output()

@@ -3,7 +3,7 @@
 
 use crate::runner::Case;
 use anyhow::{Context, Result};
-use compat_tests::{Command, Kind, Machine, paths};
+use compat_tests::{Command, Kind, Machine, paths, upstream65};
 use std::time::Duration;
 
 const LIMIT: Duration = Duration::from_secs(120);
@@ -15,13 +15,31 @@ type Row = (&'static str, &'static str, &'static [&'static str]);
 const RUN: &[Row] = &[
     ("help", r#""$RDMACM" --help && "$RDMACM" run --help && doctor --help"#,
         &["run", "doctor", "--sockets", "--log <LEVEL>", "Examples", "HOST[:PORT]", "status 0"]),
-    ("from_a_build_tree", r#""$RDMACM" run -- sh -c 'grep -q release/librdmacm.so /proc/$$/maps && exit 42'"#,
-        &["status 42"]),
+    ("version", r#""$RDMACM" --version; "$RDMACM" run --log debug -- rdma_client -s 127.0.0.1 2>&1 | grep '^rdmacm.[0-9]' >log
+        head -1 log; grep -c librdmacm-rs log"#,
+        &[concat!("rdmacm ", env!("CARGO_PKG_VERSION"), "\nrdmacm["), concat!("(librdmacm-rs ", env!("CARGO_PKG_VERSION"), ")\n1\n")]),
+    ("from_a_build_tree", r#"for name in librdmacm.so.1 librdmacm.so "$(realpath /lib/*/librdmacm.so.1)"; do
+        loads sh -c 'exec python3 -c "$0"' "$(opener "$name")" | grep -c '^/usr/lib/[^ ]*libibverbs[^ ]* [^ ]*/release/librdmacm.so$\|^[^ ]*/release/librdmacm.so /usr/lib/[^ ]*libibverbs[^ ]*$'
+        done; "$RDMACM" run sh -c 'exit 42'"#,
+        &["1\n1\n1\nstatus 42"]),
+    ("loads_nothing_unasked", r#"echo "<$(loads cat /proc/self/maps)>"; "$RDMACM" run python3 -c "$(opener /missing/librdmacm.so.1)""#,
+        &["<>", "/missing/librdmacm.so.1: cannot open", "status 1"]),
+    ("keeps_the_libibverbs_of_an_rpath", r#"install_copy "$PWD/p"; own_stack -Wl,-rpath,'/missing:$ORIGIN/../verbs',--disable-new-dtags
+        loads ./program; LD_LIBRARY_PATH=other loads ./program"#,
+        &["./p/lib/librdmacm.so ./verbs/libibverbs.so.1\n./p/lib/librdmacm.so ./verbs/libibverbs.so.1\n"]),
+    ("keeps_the_libibverbs_of_a_runpath", r#"install_copy "$PWD/p"; own_stack -Wl,-rpath,"$PWD/verbs",--enable-new-dtags
+        loads ./program; LD_LIBRARY_PATH=other loads ./program"#,
+        &["./p/lib/librdmacm.so ./verbs/libibverbs.so.1\n./other/libibverbs.so.1 ./p/lib/librdmacm.so\n"]),
+    ("keeps_the_systems_libibverbs", r#"install_copy "$PWD/p"; own_stack; cp verbs/* cm; loads ./program"#,
+        &["./p/lib/librdmacm.so /usr/lib/"]),
+    ("leaves_room_for_jemalloc", r#"LD_PRELOAD=libjemalloc.so.2 "$RDMACM" run --sockets grep -om1 jemalloc /proc/self/maps"#,
+        &["jemalloc\nstatus 0"]),
+    ("nested", r#""$RDMACM" run "$RDMACM" run printenv LD_AUDIT | grep -o _audit | wc -l"#, &["1\n"]),
     ("with_sockets", r#""$RDMACM" run --sockets grep -o 'release/librspreload.so' /proc/self/maps"#,
         &["librspreload.so", "status 0"]),
     ("installed", r#"install_copy "$PWD/p"; cp /lib/*/libm.so.6 p/lib/librspreload.so
-        LD_PRELOAD=libdl.so.2 "$RDMACM" run --sockets --log INFO printenv LD_PRELOAD RDMACM_LOG"#,
-        &["libdl.so.2:/", "/p/lib/librdmacm.so:/", "/p/lib/librspreload.so\nINFO\n", "status 0"]),
+        LD_PRELOAD=libdl.so.2 "$RDMACM" run --sockets --log INFO printenv LD_AUDIT LD_PRELOAD RDMACM_LOG"#,
+        &["/p/lib/librdmacm_audit.so\nlibdl.so.2:/", "/p/lib/librspreload.so\nINFO\n", "status 0"]),
     ("passes_arguments_as_they_are", r#""$RDMACM" run printf '<%s>' --log 'a b' '$HOME' -- ''"#,
         &["<--log><a b><$HOME><--><>status 0"]),
     ("without_the_library", r#"cp "$RDMACM" . && ./rdmacm run true"#,
@@ -39,6 +57,40 @@ const RUN: &[Row] = &[
             "rdmacm: RDMACM_TOS=abc: in", "1\n", r#""name":"RS_PEERS","source":"default""#, "status 0"]),
     ("a_wrong_level", r#""$RDMACM" run --log loud true"#, &["off, warn, info, debug", "status 2"]),
 ];
+
+/// `STACK` is rdma-core 65 from conda-forge, whose files find each other by their RPATH.
+#[rustfmt::skip]
+const OWN_STACK: &[Row] = &[
+    ("its_provider_loads", r#"loads python3 -c "$(opener "$STACK/lib/libmlx5.so.1")" | grep -c "^$STACK/lib/libibverbs[^ ]*$""#, &["1\n"]),
+    ("its_librdmacm_is_replaced_by_path", r#"install_copy "$PWD/p"
+        loads python3 -c "$(opener "$STACK"/lib/lib{rdmacm,mlx5}.so.1)" | sed "s|$STACK|stack|""#,
+        &["./p/lib/librdmacm.so stack/lib/libibverbs.so.1.", "status 0"]),
+    ("its_rping_runs", r#"install_copy "$PWD/p"; "$RDMACM" run "$STACK/bin/rping" -s -a "$COMPAT_SERVER_ADDR" -C 3 -V &
+        await 'rdma resource show cm_id | grep -q LISTEN'; loads cat "/proc/$!/maps" | sed "s|$STACK|stack|"
+        "$RDMACM" run --log info "$STACK/bin/rping" -c -a "$COMPAT_SERVER_ADDR" -C 3 -V -v && wait $!"#,
+        &["./p/lib/librdmacm.so stack/lib/libibverbs.so.1.", "(librdmacm-rs", "rdma-ping-2", "status 0"]),
+];
+
+pub const ALL_PASS: &str = "connections    ok\nprivate data   ok\nrejects        ok\ndatagrams      ok\n\
+    multicast      ok\nrsockets       ok\npreload        ok\n```\n";
+
+#[rustfmt::skip]
+const SELFTEST: &[Row] = &[
+    ("passes", "selftest 192.0.2.1", &[concat!("librdmacm-rs   ", env!("CARGO_PKG_VERSION")), "kernel         6.12", "rdma-core 44",
+        "adapter        vendor", "driver         rdma_rxe", "firmware ", "RoCE", "MTU 4096", ALL_PASS, "private\nstatus 0"]),
+    ("passes_over_ipv6", "selftest 2001:db8::1", &["IPv6", "datagrams      ok\nmulticast      skip", "preload        ok", "private\nstatus 0"]),
+    ("passes_as_a_user_whatever_the_hosts_file_says", r#"admit_nobody; configure rdmacm.conf 'RS_RDMA=off\nRS_PEERS=:1'; ulimit -l 8192
+        setpriv --reuid 65534 --regid 65534 --clear-groups /run/built/rdmacm selftest --timeout 40 192.0.2.1"#, &["8192 KiB", ALL_PASS, "status 0"]),
+    ("without_a_device", "selftest 198.51.100.1; selftest 127.0.0.1",
+        &["rdmacm: 198.51.100.1: ", "connections    FAIL: not run", "private\nrdmacm: 127.0.0.1: give the adapter's", "private\nstatus 1"]),
+    ("without_locked_memory", r#"admit_nobody; ulimit -l 0
+        setpriv --reuid 65534 --regid 65534 --clear-groups /run/built/rdmacm selftest --timeout 2 192.0.2.1 >report; echo "exit $?"; cat report"#,
+        &["ulimit -l", "exit 1", "connections    FAIL: ", "rsockets       FAIL: ", "preload        FAIL: ", "no end in 2s"]),
+];
+
+#[rustfmt::skip]
+const SELFTEST_ON_IWARP: Row = ("passes", "selftest 192.0.2.1", &["driver         siw", "iWARP", "connections    ok\nprivate data   ok\nrejects        ok\n\
+    datagrams      skip", "multicast      skip", "rsockets       ok\npreload        skip", "private\nstatus 0"]);
 
 /// These leave the network as it was.
 #[rustfmt::skip]
@@ -160,7 +212,17 @@ pub fn cases() -> Vec<Case> {
         let name = format!("command::doctor::{}", row.0);
         Case::new(Kind::TwoHosts, &name, move |machine| check_across(machine, row))
     });
-    on_host.chain(gentle).chain(rough).chain(across).collect()
+    let own_stack = OWN_STACK.iter().map(|row| {
+        Case::new(Kind::Main, &format!("command::run::own_stack::{}", row.0), move |machine| {
+            let command =
+                shell(row.1).env("STACK", upstream65("")?.components().as_path().display());
+            check_output(&machine.server().run(command, LIMIT)?.check()?.stdout, row.2)
+        })
+    });
+    let selftest =
+        (SELFTEST.iter().map(|row| case(Kind::Main, "selftest", row).wrecks_network(!has_guest)))
+            .chain([case(Kind::Iwarp, "selftest", &SELFTEST_ON_IWARP)]);
+    on_host.chain(gentle).chain(rough).chain(across).chain(own_stack).chain(selftest).collect()
 }
 
 fn shell(script: &str) -> Command {
@@ -169,7 +231,7 @@ fn shell(script: &str) -> Command {
         .env("LIBRARY", paths::target("release/librdmacm.so").display())
 }
 
-fn check_output(mut rest: &str, says: &[&str]) -> Result<()> {
+pub fn check_output(mut rest: &str, says: &[&str]) -> Result<()> {
     for part in says {
         rest = rest.split_once(part).with_context(|| format!("the output lacks {part:?}"))?.1;
     }

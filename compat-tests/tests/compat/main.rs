@@ -12,10 +12,10 @@ mod names;
 mod packaging;
 mod personalities;
 mod preload;
-mod quick;
 mod runner;
 mod rust_api;
 mod sanitizer;
+mod selection;
 mod self_checks;
 mod suites;
 

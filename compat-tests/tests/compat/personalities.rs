@@ -1,8 +1,8 @@
 //! The socket suites and `c/drivers`, under models of real drivers. See `docs/drivers.md`.
 
 use crate::c_programs::{command, list, programs, row_for};
-use crate::quick;
 use crate::runner::Case;
+use crate::selection;
 use crate::suites::Suite;
 use anyhow::{Context, Result, bail, ensure};
 use compat_tests::{Command, Kind, Library, Machine, Process, build};
@@ -154,14 +154,14 @@ fn personalities(name: &str, kind: Kind) -> Result<Vec<&'static str>> {
     let turn: usize = name.bytes().map(usize::from).sum();
     let one_of_each = [ROCE[turn % ROCE.len()], IWARP[turn % IWARP.len()]];
     let mut chosen = match under {
-        Under::EachUnlessQuick if quick::is_asked_for() => one_of_each.to_vec(),
+        Under::EachUnlessQuick if selection::is_quick() => one_of_each.to_vec(),
         Under::Each | Under::EachUnlessQuick => [ROCE, IWARP].concat(),
-        Under::AllUnlessQuick if quick::is_asked_for() => {
+        Under::AllUnlessQuick if selection::is_quick() => {
             let roce = [ROCE, SMALL_INLINE].concat();
             vec![roce[turn % roce.len()], one_of_each[1]]
         }
         Under::EachAndSmallInline | Under::AllUnlessQuick => [ROCE, SMALL_INLINE, IWARP].concat(),
-        Under::OneOfEach if quick::is_asked_for() => vec![one_of_each[turn / ROCE.len() % 2]],
+        Under::OneOfEach if selection::is_quick() => vec![one_of_each[turn / ROCE.len() % 2]],
         Under::OneOfEach => one_of_each.to_vec(),
         Under::Only(names) => names.to_vec(),
     };

@@ -1,7 +1,7 @@
 //! Runs the cases in groups, each on a machine of its own, and two groups at a time.
 
 use crate::kernel_log::KnownWarnings;
-use crate::quick;
+use crate::selection;
 use anyhow::{Context, Result, anyhow};
 use clap::{ArgAction, CommandFactory, FromArgMatches};
 use compat_tests::{ExpectedSkips, Kind, Machine, Skip, paths};
@@ -164,7 +164,7 @@ pub fn run(mut arguments: Arguments, filters: &[String], cases: Vec<Case>) -> Re
     let (mut cases, mut left_out): (Vec<_>, Vec<_>) = cases.into_iter().partition(|case| {
         (filters.is_empty() || any_matches(&case.name, filters))
             && !any_matches(&case.name, &arguments.skip)
-            && !quick::leaves_out(&case.name)
+            && !selection::leaves_out(&case.name)
     });
     // What needs groundwork comes late, so that it is done while a guest is busy.
     cases.sort_by_key(|case| case.groundwork.is_some());

@@ -1,4 +1,4 @@
-//! The functions that `libibverbs.so.1` exports.
+//! The functions that `libibverbs.so.1` exports, since rdma-core 28 or earlier.
 
 use std::ffi::{c_char, c_int, c_uint, c_void};
 use std::mem::offset_of;
@@ -13,7 +13,6 @@ unsafe extern "C" {
     pub fn ibv_get_device_list(count: *mut c_int) -> *mut *mut ibv_device;
     pub fn ibv_free_device_list(list: *mut *mut ibv_device);
     pub fn ibv_get_device_guid(device: *mut ibv_device) -> u64;
-    pub fn ibv_get_device_index(device: *mut ibv_device) -> c_int;
     pub fn ibv_open_device(device: *mut ibv_device) -> *mut ibv_context;
     pub fn ibv_query_device(context: *mut ibv_context, attr: *mut ibv_device_attr) -> c_int;
     pub fn ibv_query_port(context: *mut ibv_context, port: u8, attr: *mut ibv_port_attr) -> c_int;
@@ -48,8 +47,6 @@ unsafe extern "C" {
     pub fn ibv_create_srq(pd: *mut ibv_pd, attr: *mut ibv_srq_init_attr) -> *mut ibv_srq;
     pub fn ibv_create_qp(pd: *mut ibv_pd, attr: *mut ibv_qp_init_attr) -> *mut ibv_qp;
     pub fn ibv_modify_qp(qp: *mut ibv_qp, attr: *mut ibv_qp_attr, mask: c_int) -> c_int;
-    pub fn ibv_query_ece(qp: *mut ibv_qp, ece: *mut ibv_ece) -> c_int;
-    pub fn ibv_set_ece(qp: *mut ibv_qp, ece: *mut ibv_ece) -> c_int;
     pub fn ibv_attach_mcast(qp: *mut ibv_qp, gid: *const ibv_gid, lid: u16) -> c_int;
     pub fn ibv_detach_mcast(qp: *mut ibv_qp, gid: *const ibv_gid, lid: u16) -> c_int;
     pub fn ibv_close_device(context: *mut ibv_context) -> c_int;
@@ -62,23 +59,6 @@ unsafe extern "C" {
     pub fn ibv_destroy_qp(qp: *mut ibv_qp) -> c_int;
     pub fn ibv_copy_qp_attr_from_kern(to: *mut ibv_qp_attr, from: *const ib_uverbs_qp_attr);
     pub fn ibv_copy_ah_attr_from_kern(to: *mut ibv_ah_attr, from: *const ib_uverbs_ah_attr);
-}
-
-/// Declares functions that an older libibverbs lacks. Each is looked up when it is asked for.
-macro_rules! optional {
-    ($($name:ident: $function:ty,)+) => {$(
-        pub fn $name() -> Option<$function> {
-            let name = concat!(stringify!($name), "\0").as_ptr().cast();
-            // SAFETY: the symbol is null, or a function of this type.
-            unsafe { std::mem::transmute(libc::dlsym(libc::RTLD_DEFAULT, name)) }
-        }
-    )+};
-}
-
-optional! {
-    _ibv_query_gid_ex:
-        unsafe extern "C" fn(*mut ibv_context, u32, u32, *mut ibv_gid_entry, u32, usize) -> c_int,
-    ibv_is_fork_initialized: unsafe extern "C" fn() -> c_uint,
 }
 
 /// Converts a verb's status, which is an errno value, or in some providers negative.

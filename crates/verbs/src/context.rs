@@ -12,6 +12,7 @@ use zerocopy::FromZeros;
 
 use crate::bindings::*;
 use crate::device::{DESCRIPTORS_NEEDED, Device};
+use crate::optional::_ibv_query_gid_ex;
 use crate::owned::Owned;
 
 /// It is closed when its last clone and its last object are dropped.

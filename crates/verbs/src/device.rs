@@ -12,6 +12,7 @@ use os::{fd, fork};
 use zerocopy::IntoBytes;
 
 use crate::bindings::*;
+use crate::optional::ibv_get_device_index;
 
 /// What libibverbs opens at once while it lists or opens devices. When it runs out it does not
 /// say so, and it never again loads a provider that it could not.
@@ -97,10 +98,10 @@ impl Device<'_> {
         unsafe { ibv_get_device_guid(self.0) }
     }
 
-    /// The kernel's number for it, which is unknown without netlink.
+    /// The kernel's number for it, which is unknown without netlink, and before rdma-core 30.
     pub fn index(self) -> Option<u32> {
         // SAFETY: the device is alive.
-        unsafe { ibv_get_device_index(self.0) }.try_into().ok()
+        unsafe { ibv_get_device_index()?(self.0) }.try_into().ok()
     }
 }
 

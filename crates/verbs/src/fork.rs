@@ -5,7 +5,8 @@
 
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use crate::bindings::{ibv_fork_init, ibv_is_fork_initialized, status};
+use crate::bindings::{ibv_fork_init, status};
+use crate::optional::ibv_is_fork_initialized;
 use abi::Errno;
 use abi::verbs::IBV_FORK_DISABLED;
 use os::fork;

@@ -12,6 +12,7 @@ mod cq;
 mod device;
 pub mod fork;
 mod memory;
+mod optional;
 mod owned;
 mod qp;
 mod qp_ref;

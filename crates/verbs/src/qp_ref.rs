@@ -9,6 +9,7 @@ use abi::verbs::*;
 use abi::{Errno, Result};
 
 use crate::bindings::*;
+use crate::optional::{ibv_query_ece, ibv_set_ece};
 
 /// A borrowed `struct ibv_qp`, such as one that another crate made.
 #[derive(Clone, Copy, PartialEq)]
@@ -54,19 +55,21 @@ impl QpRef<'_> {
         status(unsafe { ibv_modify_qp(self.0, &mut attr, mask) })
     }
 
-    /// All zero on a device without enhanced connection establishment.
+    /// All zero if the device or libibverbs lacks enhanced connection establishment.
     #[doc(hidden)]
     pub fn ece(self) -> Result<ibv_ece> {
         let mut ece = ibv_ece::default();
+        let Some(query) = ibv_query_ece() else { return Ok(ece) };
         // SAFETY: the QP is alive, and `ece` is writable.
-        unless_unsupported(unsafe { ibv_query_ece(self.0, &mut ece) }).map(|()| ece)
+        unless_unsupported(unsafe { query(self.0, &mut ece) }).map(|()| ece)
     }
 
-    /// Does nothing on a device without enhanced connection establishment.
+    /// Does nothing if the device or libibverbs lacks enhanced connection establishment.
     #[doc(hidden)]
     pub fn set_ece(self, mut ece: ibv_ece) -> Result<()> {
+        let Some(set) = ibv_set_ece() else { return Ok(()) };
         // SAFETY: the QP is alive.
-        unless_unsupported(unsafe { ibv_set_ece(self.0, &mut ece) })
+        unless_unsupported(unsafe { set(self.0, &mut ece) })
     }
 
     #[doc(hidden)]

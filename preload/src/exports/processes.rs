@@ -11,9 +11,6 @@ use crate::sys::signals::critical;
 use crate::sys::{process, tls};
 use crate::{access, descriptors, lifecycle};
 
-#[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
-compile_error!("the preload needs `detour!` for this architecture, or it would miss `exec`");
-
 /// The body of an export that calls `$before` with its first two arguments, and then jumps to the
 /// function that this returns. The arguments stay untouched, however many there are.
 #[cfg(target_arch = "x86_64")]

@@ -54,7 +54,15 @@ impl Symbol {
     fn look_up(&self, library: *mut c_void) -> *mut c_void {
         // SAFETY: the name is a C string. A failure's message is not left for the program.
         let address = Errno::preserving(|| unsafe {
-            let address = libc::dlsym(library, self.name.as_ptr().cast());
+            let name = self.name.as_ptr().cast();
+            let mut address = libc::dlsym(library, name);
+            // Before glibc 2.36 this finds the oldest version, which gives a bad program to the shell.
+            if cfg!(target_arch = "x86_64")
+                && matches!(self.name, "posix_spawn\0" | "posix_spawnp\0")
+                && address == libc::dlvsym(library, name, c"GLIBC_2.2.5".as_ptr())
+            {
+                address = libc::dlvsym(library, name, c"GLIBC_2.15".as_ptr());
+            }
             if address.is_null() {
                 libc::dlerror();
             }

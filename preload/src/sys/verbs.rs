@@ -38,7 +38,7 @@ macro_rules! verbs {
 
 include!("../../verbs.in");
 
-/// Without the library no device is listed. An old one lacks only verbs that return a number.
+/// Without the library no device is listed, so no verb that takes an object is reached.
 fn missing(name: &str) -> u64 {
     Errno::EOPNOTSUPP.set();
     if matches!(name, "ibv_get_device_list" | "ibv_get_sysfs_path") { 0 } else { u64::MAX }

@@ -19,7 +19,7 @@ const LAYERS: &[&[&str]] = &[
     &["crates/os"],
     &["crates/verbs"],
     &["crates/rdmacm"],
-    &[".", "preload", "cli"],
+    &[".", "audit", "preload", "cli"],
     &["compat-tests", "compat-tests/bench/tokio", "compat-tests/rust", "compat-tests/smol"],
     &["abi/gates"],
 ];

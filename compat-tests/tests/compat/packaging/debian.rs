@@ -72,12 +72,18 @@ fn replace_and_return(machine: &mut Machine) -> Result<()> {
         mount -t tmpfs dpkg /var/lib/dpkg
         tar -xf "$DISTRO/dpkg.tar" -C /var/lib/dpkg
         dpkg -i "$DISTRO"/librdmacm-dev_*.deb "$OURS"/librdmacm-rs_*.deb >&2
-        rdmacm run --sockets -- cat /proc/self/maps | grep -oE 'librdmacm-rs/lib.*' | sort -u >mapped
-        printf 'librdmacm-rs/%s\n' librdmacm.so librspreload.so | diff - mapped >&2
+        LD_PRELOAD=librdmacm.so.1 rdmacm run --sockets -- cat /proc/self/maps | grep -oE 'librdmacm-rs/lib.*' | sort -u >mapped
+        printf 'librdmacm-rs/%s\n' librdmacm.so librdmacm_audit.so librspreload.so | diff - mapped >&2
     "#;
     step(machine, beside, "librdmacm-dev librdmacm-rs librdmacm1")?;
 
-    let replace = r#"apt install "$OURS"/librdmacm-rs{1,-dev}_*.deb"#;
+    // The README's command leaves the user with `rdmacm`.
+    let replace = r#"
+        dpkg --purge librdmacm-rs >&2
+        apt install $(grep -o 'sudo apt install \./[^`]*' "$SOURCE/README.md" | cut -d' ' -f4- | sed "s|\./target/deb|$OURS|g")
+        rdmacm --version >&2
+        apt install "$OURS"/librdmacm-rs-dev_*.deb
+    "#;
     step(machine, replace, "librdmacm-rs librdmacm-rs-dev librdmacm-rs1")?;
     run_dependents(machine, Library::Packaged)?;
 

@@ -15,6 +15,7 @@ include/rdma/rdma_cma_ext.h 644
 include/rdma/rdma_verbs.h 644
 include/rdma/rsocket.h 644
 lib64/librdmacm-rs/librdmacm.so -> ../librdmacm.so.1
+lib64/librdmacm-rs/librdmacm_audit.so 644
 lib64/librdmacm-rs/librspreload.so -> ../rsocket/librspreload.so
 lib64/librdmacm-rs/rdmacm 755
 lib64/librdmacm.a 644
@@ -104,9 +105,9 @@ fn command(machine: &mut Machine) -> Result<()> {
     let text = r#"
         staged install
         mv "$root" moved
-        moved/bin/rdmacm run --sockets -- cat /proc/self/maps | grep -oE 'moved/.*' | sort -u
+        LD_PRELOAD=librdmacm.so.1 moved/bin/rdmacm run --sockets -- cat /proc/self/maps | grep -oE 'moved/.*' | sort -u
     "#;
-    let mapped = "moved/lib64/librdmacm.so.1.5.65.0\nmoved/lib64/rsocket/librspreload.so\n";
+    let mapped = "moved/lib64/librdmacm-rs/librdmacm_audit.so\nmoved/lib64/librdmacm.so.1.5.65.0\nmoved/lib64/rsocket/librspreload.so\n";
     expect(machine, text, mapped)
 }
 

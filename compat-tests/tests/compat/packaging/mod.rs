@@ -1,9 +1,11 @@
-//! `make install`, the Debian packages, the manual pages and the example.
+//! `make install`, the tarball, the packages, the manual pages and the example.
 
 mod debian;
+mod dist;
 mod example;
 mod install;
 mod manual;
+mod rpm;
 
 use crate::runner::Case;
 use anyhow::{Context, Result, anyhow, ensure};
@@ -19,13 +21,16 @@ type Body = fn(&mut Machine) -> Result<()>;
 
 pub fn cases() -> Result<Vec<Case>> {
     let mut cases = Vec::new();
-    for (group, table) in [("install", install::CASES), ("manual", manual::CASES)] {
+    for (group, table) in
+        [("install", install::CASES), ("manual", manual::CASES), ("rpm", rpm::CASES)]
+    {
         cases.extend(table.iter().map(|&(name, body)| {
             Case::new(Kind::Host, &format!("packaging::{group}::{name}"), body)
         }));
     }
     cases.extend(example::cases());
     cases.extend(debian::cases());
+    cases.extend(dist::cases());
     Ok(cases)
 }
 

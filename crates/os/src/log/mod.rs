@@ -6,6 +6,7 @@ use std::cell::Cell;
 use std::ffi::CStr;
 use std::fmt::{self, Write};
 use std::os::fd::RawFd;
+use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 
 use proto::settings::{RDMACM_LOG, assignments};
@@ -22,6 +23,8 @@ pub enum Level {
 
 /// A longer line is cut.
 const LINE_LIMIT: usize = 1024;
+/// It ends each process's first line.
+const VERSION: &str = concat!(" (librdmacm-rs ", env!("CARGO_PKG_VERSION"), ")");
 
 thread_local! {
     /// The level at which this thread's warnings are written just now.
@@ -130,8 +133,12 @@ fn write_line(fd: RawFd, level: Level, message: fmt::Arguments<'_>) {
     };
     let now = std::time::UNIX_EPOCH.elapsed().unwrap_or_default();
     let (seconds, micros, pid) = (now.as_secs(), now.subsec_micros(), std::process::id());
+    static LAST_WRITER: AtomicU32 = AtomicU32::new(0);
+    let ending = if LAST_WRITER.swap(pid, Relaxed) == pid { "" } else { VERSION };
     let mut line = Line { bytes: [b'\n'; LINE_LIMIT], length: 0 };
     let _ = write!(line, "rdmacm[{pid}] {seconds}.{micros:06} {name}: {message}");
+    line.length = line.length.min(LINE_LIMIT - 1 - ending.len());
+    let _ = line.write_str(ending);
     debug_assert!(line.length < LINE_LIMIT);
     let _ = fd::write(fd, line.bytes.get(..=line.length).unwrap_or(&line.bytes));
 }

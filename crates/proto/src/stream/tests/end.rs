@@ -255,7 +255,7 @@ impl End {
             7 => self.machine.saves_completions = !size.is_multiple_of(4),
             // These two are rare, so that a ring is used before the next.
             8 if size % 8 < 2 => self.replace_receive_ring(4 * size as u32, size % 8 == 1),
-            9 if size % 8 == 0 => self.replace_send_ring(size as u32),
+            9 if size.is_multiple_of(8) => self.replace_send_ring(size as u32),
             _ => {}
         }
         self.post();

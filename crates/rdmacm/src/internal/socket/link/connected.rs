@@ -252,6 +252,11 @@ impl Link {
         let message =
             Request { data: staged(scratch + IOMAP_SIZE, word.as_bytes()), to: Destination::Queue };
         match data {
+            // Soft-iWARP lends TCP the pages of a write that has no completion, and then reports the
+            // message's while TCP still reads them. An empty receipt has it copy them.
+            Some(_) if self.is_software && matches!(work.payload, Payload::Ring(_)) => {
+                self.qp.post(Some(0), [write(None)]).and_then(|()| self.qp.post(id, [message]))
+            }
             Some(_) => self.qp.post(id, [write(None), message]),
             None => self.qp.post(id, [message]),
         }

@@ -9,7 +9,7 @@ use os::host;
 use verbs::{Pd, Region};
 
 /// Grown rings may have one part in so many of the limit. The rest is for new connections.
-const LIMIT_PARTS: u64 = 4;
+const LIMIT_PARTS: libc::rlim_t = 4;
 
 /// The bytes of all grown rings.
 #[derive(Default)]
@@ -22,7 +22,7 @@ impl Quota {
         let limit = host::locked_memory_limit().filter(|_| !host::may_lock_any_memory());
         let total = self.0.fetch_add(bytes, Ordering::Relaxed) + bytes;
         let share = Share(self, bytes);
-        let fits = limit.is_none_or(|limit| total as u64 <= u64::from(limit) / LIMIT_PARTS);
+        let fits = limit.is_none_or(|limit| total as libc::rlim_t <= limit / LIMIT_PARTS);
         fits.then_some(share).ok_or(Errno::ENOMEM)
     }
 }

@@ -1,14 +1,44 @@
-//! What `make test` leaves to `make test-all`.
+//! Which cases a run leaves out: those that `make test` and CI leave to `make test-all`, and those
+//! that a guest of another architecture cannot run.
 
+use compat_tests::ARCH;
 use std::env;
 
 const NONE: u32 = 0;
 
 /// Parts of cases' names, each with the share that stays: one in so many. The first match decides.
-const SHARES: &[(&str, u32)] = &[
+type Shares = &'static [(&'static str, u32)];
+
+/// For `make test`, which then also leaves out what CI does.
+const QUICK: Shares = &[
+    ("oldest::", NONE),
+    ("latest::", NONE),
+    ("::sanitized::", NONE),
+    ("::the_sanitizer_catches::", NONE),
+];
+
+/// The programs that are packaged for it, and the suites that are built for it. rdma-core 65 is neither.
+const FOREIGN: Shares = &[
+    ("upstream65", NONE),
+    ("verbs65", NONE),
+    ("::preload::servers::", NONE),
+    ("::preload::transfers::", NONE),
+    ("::preload::moving::beside_another", NONE),
+    ("main::command::selftest::", 1),
+    ("main::perftest::", 1),
+    ("main::preload::", 1),
+    ("main::rping", 1),
+    ("main::rsocket::", 1),
+    ("main::sockets::", 1),
+    ("", NONE),
+];
+
+const CI: Shares = &[
     ("::faults::scale::", NONE),
     ("::memcheck::", NONE),
     ("::packaging::debian::", NONE),
+    ("::packaging::dist::", NONE),
+    ("::packaging::rpm::", NONE),
     ("::sanitized::rsocket::bursts::", NONE),
     ("::sanitized::rsocket::costs::", NONE),
     ("::sanitized::rsocket::stalls::", NONE),
@@ -46,13 +76,17 @@ const SHARES: &[(&str, u32)] = &[
     ("::test_rdmacm_py::replaced", NONE),
 ];
 
-pub fn is_asked_for() -> bool {
+pub fn is_quick() -> bool {
     env::var_os("COMPAT_QUICK").is_some_and(|value| !value.is_empty())
 }
 
 /// The name chooses, so that each run has the same cases.
 pub fn leaves_out(name: &str) -> bool {
+    let is_ci = env::var_os("COMPAT_QUICK").is_some_and(|value| value == "ci");
     let sum: u32 = name.bytes().map(u32::from).sum();
-    let share = SHARES.iter().find(|(part, _)| name.contains(part));
-    is_asked_for() && share.is_some_and(|&(_, one_in)| !sum.is_multiple_of(one_in))
+    let drops = |shares: Shares| {
+        let share = shares.iter().find(|(part, _)| name.contains(part));
+        share.is_some_and(|&(_, one_in)| !sum.is_multiple_of(one_in))
+    };
+    (is_quick() && (drops(CI) || (!is_ci && drops(QUICK)))) || (ARCH.is_foreign() && drops(FOREIGN))
 }
