@@ -66,7 +66,7 @@ fn handle(raw: &RawEvent) -> Result<Option<Fetched<'_>>> {
         locked.expect_uncounted_ack();
     }
     let seen = if raw.is_request() {
-        let is_datagram = locked.core_without_channel().is_datagram();
+        let is_datagram = locked.core_without_channel()?.is_datagram();
         admit(owner, &mut locked, raw)?.map(|new| (new, raw.decode(is_datagram)))
     } else {
         let qp = locked.qp();
@@ -97,10 +97,11 @@ fn admit(listener: &CmId, locked: &mut Locked<'_>, raw: &RawEvent) -> Result<Opt
         // SAFETY: the program keeps the listener's channel for the ids of its requests.
         let new = unsafe { CmId::register(channel, context, ps, member!(public, qp_type).get()) }?;
         let new = registered.insert(new);
+        new.lock().core_without_channel()?;
         Ok(Placement { uid: new.uid(), channel: Some(new.channel_fd()?) })
     });
     match (admitted, &registered) {
-        (Ok(request), Some(new)) => new.lock().install(request),
+        (Ok(request), Some(new)) => *new.lock().core_without_channel()? = request,
         (result, new) => {
             if let Some(new) = new {
                 new.lock().close(0);

@@ -1,27 +1,25 @@
 //! `struct rdma_cm_id`, the core's id behind it, and the table that finds both by address.
 
-use std::ffi::{c_int, c_void};
+use std::ffi::c_void;
 use std::os::fd::RawFd;
-use std::ptr;
 use std::time::Instant;
 
 use abi::Errno;
 use abi::cma::*;
-use abi::sa::ibv_sa_path_rec;
 use abi::verbs::{ibv_qp_init_attr, ibv_qp_type};
 use os::fork::{self, PerProcess};
 use os::heap::{self, Shared};
 use os::log::warning;
 use os::sync::{Guard, Mutex, Notifier};
 use os::table::Table;
-use rdmacm::internal::cm::{Changes, Id, MAX_PATHS, Names, QueuePair};
+use rdmacm::internal::cm::{Id, Names, NewId, QueuePair};
 use rdmacm::internal::diagnose::Result;
 use verbs::QpRef;
-use zerocopy::FromZeros;
 
 use super::acks::Acks;
 use super::channel::OwnedChannel;
 use super::step::Step;
+use super::used::Used;
 use crate::exposed::{Exposed, member};
 
 /// Every live id, by its address, and again by the uid of each of its multicast groups. No id's
@@ -32,8 +30,6 @@ static IDS: PerProcess<Mutex<Table<Shared<CmId>>>> = PerProcess::new();
 #[repr(C)]
 pub struct CmId {
     public: Exposed<rdma_cm_id>,
-    /// What `route.path_rec` points to.
-    paths: Exposed<[ibv_sa_path_rec; MAX_PATHS]>,
     state: Mutex<State>,
     acknowledged: Notifier,
 }
@@ -44,16 +40,14 @@ unsafe impl Send for CmId {}
 unsafe impl Sync for CmId {}
 
 struct State {
-    core: Id,
+    used: Option<Box<Used>>,
+    /// Its kernel side, until it is used.
+    new: Option<NewId>,
     acks: Acks,
     /// It has left the table.
     is_released: bool,
     /// The channel is the id's own, and each call waits for its event.
     is_synchronous: bool,
-    /// What a synchronous call started and has not seen the end of.
-    awaited: Option<Step>,
-    /// A passive endpoint makes a QP like this for each request.
-    request_qp: Option<Box<ibv_qp_init_attr>>,
 }
 
 impl CmId {
@@ -69,21 +63,17 @@ impl CmId {
     ) -> Result<Shared<Self>> {
         let own_channel = channel.is_null().then(OwnedChannel::open).transpose()?;
         let state = State {
-            // Its uid is its address, which is not known yet.
-            core: Id::detached(4, ps, qp_type),
+            used: None,
+            new: None,
             acks: Acks::default(),
             is_released: false,
             is_synchronous: own_channel.is_some(),
-            awaited: None,
-            request_qp: None,
         };
         let id = Shared::new(Self {
             public: Exposed::zeroed(),
-            paths: Exposed::zeroed(),
             state: Mutex::new(state),
             acknowledged: Notifier::default(),
         })?;
-        id.state.lock().core.set_uid(id.uid());
         IDS.lock()?.insert(id.uid(), id.clone())?;
         member!(id.public, channel).set(own_channel.map_or(channel, OwnedChannel::into_raw));
         member!(id.public, context).set(context);
@@ -103,10 +93,8 @@ impl CmId {
         // SAFETY: by the caller.
         let id = unsafe { Self::register(channel, context, ps, qp_type) }?;
         let mut locked = id.lock();
-        if let Err(failure) = locked.state.core.attach(id.channel_fd()?) {
-            locked.close(0);
-            return Err(failure);
-        }
+        let new = NewId::create(id.channel_fd()?, id.uid(), ps, qp_type);
+        locked.state.new = Some(new.inspect_err(|_| locked.close(0))?);
         drop(locked);
         Ok(id)
     }
@@ -150,7 +138,9 @@ impl CmId {
 
     /// It takes the lock.
     pub fn names(&self) -> Names {
-        self.state.lock().core.names()
+        let state = self.state.lock();
+        let unused = || state.new.map(NewId::names).unwrap_or_default();
+        state.used.as_ref().map_or_else(unused, |used| used.core.names())
     }
 
     pub fn lock(&self) -> Locked<'_> {
@@ -204,21 +194,43 @@ impl IdQp<'_> {
 }
 
 impl<'a> Locked<'a> {
+    fn used(&mut self) -> abi::Result<&mut Used> {
+        let State { used, new, .. } = &mut *self.state;
+        if let Some(used) = used {
+            return Ok(used);
+        }
+        let (ps, qp_type) =
+            (member!(self.id.public, ps).get(), member!(self.id.public, qp_type).get());
+        let used = used.insert(Used::new(Id::detached(self.id.uid(), ps, qp_type))?);
+        if let Some(new) = new.take() {
+            used.core.attach(new);
+        }
+        Ok(used)
+    }
+
     /// For giving commands.
     pub fn core(&mut self) -> abi::Result<&mut Id> {
-        let qp_type = member!(self.id.public, qp_type).get();
-        self.state.core.follow_program(self.id.channel_fd()?, qp_type);
-        Ok(&mut self.state.core)
+        let (channel, qp_type) = (self.id.channel_fd()?, member!(self.id.public, qp_type).get());
+        let core = self.core_without_channel()?;
+        core.follow_program(channel, qp_type);
+        Ok(core)
     }
 
-    /// For a call that gives no command, and may come after the channel is destroyed.
-    pub fn core_without_channel(&mut self) -> &mut Id {
-        &mut self.state.core
+    /// For a call that gives no command, and may come after the channel is destroyed. Only an id's
+    /// first use can fail.
+    pub fn core_without_channel(&mut self) -> abi::Result<&mut Id> {
+        self.used().map(|used| &mut used.core)
     }
 
-    /// Gives a registered id the kernel side of a request.
-    pub fn install(&mut self, request: Id) {
-        self.state.core = request;
+    /// Destroys its kernel side, which needs no memory.
+    pub fn destroy(&mut self) -> abi::Result<()> {
+        let reported = match self.state.new {
+            Some(new) => new.destroy(self.id.channel_fd()?).inspect(|_| self.state.new = None)?,
+            None if self.state.used.is_some() => self.core()?.destroy()?,
+            None => return Err(Errno::EINVAL),
+        };
+        self.close(reported);
+        Ok(())
     }
 
     pub fn qp(&self) -> IdQp<'a> {
@@ -232,25 +244,28 @@ impl<'a> Locked<'a> {
 
     /// Notes that the command just written will end with an event.
     pub fn expect(&mut self, step: Step) {
-        if self.state.is_synchronous {
-            self.state.awaited = Some(step);
+        let State { used, is_synchronous, .. } = &mut *self.state;
+        if let Some(used) = used.as_mut().filter(|_| *is_synchronous) {
+            used.awaited = Some(step);
         }
     }
 
     pub fn awaited(&self) -> Option<&Step> {
-        self.state.awaited.as_ref()
+        self.state.used.as_ref()?.awaited.as_ref()
     }
 
     pub fn stop_awaiting_if(&mut self, has_ended: impl FnOnce(&Step) -> bool) {
-        self.state.awaited.take_if(|step| has_ended(step));
+        if let Some(used) = &mut self.state.used {
+            used.awaited.take_if(|step| has_ended(step));
+        }
     }
 
     pub fn request_qp(&self) -> Option<ibv_qp_init_attr> {
-        self.state.request_qp.as_deref().copied()
+        self.state.used.as_ref()?.request_qp.as_deref().copied()
     }
 
     pub fn set_request_qp(&mut self, attr: Option<ibv_qp_init_attr>) -> abi::Result<()> {
-        self.state.request_qp = attr.map(heap::boxed).transpose()?;
+        self.used()?.request_qp = attr.map(heap::boxed).transpose()?;
         Ok(())
     }
 
@@ -270,7 +285,7 @@ impl<'a> Locked<'a> {
         let reported = self.core()?.migrate(fd)?;
         self.close_own_channel();
         self.state.is_synchronous = own_channel.is_some();
-        self.state.awaited = None;
+        self.stop_awaiting_if(|_| true);
         place.set(own_channel.map_or(channel, OwnedChannel::into_raw));
         Ok(reported)
     }
@@ -321,41 +336,13 @@ impl<'a> Locked<'a> {
             forget(self.id.uid());
         }
     }
-
-    fn publish(&self, changes: Changes) {
-        let (public, route) = (&self.id.public, self.state.core.route());
-        if let Some(source) = route.source().filter(|_| changes.contains(Changes::SOURCE)) {
-            member!(public, route.addr.src_storage).set(source.storage());
-        }
-        if let Some(peer) = route.destination().filter(|_| changes.contains(Changes::DESTINATION)) {
-            member!(public, route.addr.dst_storage).set(peer.storage());
-        }
-        if let Some(device) = route.device().filter(|_| changes.contains(Changes::DEVICE)) {
-            member!(public, pd).set(device.pd().map_or(ptr::null_mut(), |pd| pd.as_ptr()));
-            member!(public, verbs).set(device.context().as_ptr());
-            member!(public, port_num).set(route.port());
-            member!(public, route.addr.addr.pkey).set(route.pkey());
-        }
-        if changes.contains(Changes::GIDS) {
-            let [source, destination] = route.gids();
-            member!(public, route.addr.addr.sgid.raw).set(source);
-            member!(public, route.addr.addr.dgid.raw).set(destination);
-        }
-        if changes.contains(Changes::PATHS) {
-            let path = |at| route.paths().get(at).copied().unwrap_or_else(FromZeros::new_zeroed);
-            self.id.paths.set(std::array::from_fn(path));
-            member!(public, route.path_rec).set(self.id.paths.as_ptr().cast());
-            member!(public, route.num_paths).set(route.paths().len() as c_int);
-        }
-    }
 }
 
 impl Drop for Locked<'_> {
     #[inline]
     fn drop(&mut self) {
-        let changes = self.state.core.take_changes();
-        if !changes.is_empty() {
-            self.publish(changes);
+        if let Some(used) = &mut self.state.used {
+            used.publish(&self.id.public);
         }
     }
 }

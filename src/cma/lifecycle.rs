@@ -32,10 +32,7 @@ pub fn destroy(id: &CmId) -> Result<()> {
 
 /// Destroys the id without waiting. It is freed when its last event is acknowledged.
 pub(super) fn abandon(id: &CmId) -> abi::Result<()> {
-    let mut locked = id.lock();
-    let reported = locked.core()?.destroy()?;
-    locked.close(reported);
-    drop(locked);
+    id.lock().destroy()?;
     event_table::acknowledge_kept(id);
     Ok(())
 }

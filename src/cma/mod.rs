@@ -13,3 +13,4 @@ pub mod multicast;
 pub mod queues;
 pub mod step;
 pub mod synchronous;
+mod used;

@@ -111,7 +111,7 @@ pub unsafe fn create_qp(
 /// Makes whatever `attr` leaves out, and writes it there. A failure leaves nothing behind.
 pub unsafe fn create_qp_ex(id: &CmId, attr: &Exposed<ibv_qp_init_attr_ex>) -> Result<()> {
     let (mut locked, public) = (id.lock(), id.public());
-    let device = locked.core_without_channel().route().device().cloned();
+    let device = locked.core_without_channel()?.route().device().cloned();
     let bound = member!(public, verbs).pointer().zip(device).ok_or(Errno::EINVAL);
     let (context, device) = bound.explain(|| Problem::TooEarly("create a QP"))?;
     let (given_send, given_recv) = (member!(attr, send_cq).get(), member!(attr, recv_cq).get());
@@ -169,7 +169,9 @@ pub fn destroy_qp(id: &CmId) {
     let (mut locked, public) = (id.lock(), id.public());
     let borrowed = locked.qp();
     let Some(borrowed) = borrowed.get() else { return };
-    locked.core_without_channel().release_qp(borrowed);
+    if let Ok(core) = locked.core_without_channel() {
+        core.release_qp(borrowed);
+    }
     let qp = take(member!(public, qp));
     // Destroying waits until the program has acknowledged the QP's own events.
     drop(locked);
@@ -198,7 +200,7 @@ pub unsafe fn create_srq(
 
 pub unsafe fn create_srq_ex(id: &CmId, attr: &Exposed<ibv_srq_init_attr_ex>) -> Result<()> {
     let (mut locked, public, mask) = (id.lock(), id.public(), member!(attr, comp_mask));
-    let device = locked.core_without_channel().route().device();
+    let device = locked.core_without_channel()?.route().device();
     let (context, device) = member!(public, verbs).pointer().zip(device).ok_or(Errno::EINVAL)?;
     if mask.get() & IBV_SRQ_INIT_ATTR_TYPE == 0 {
         return Err(Errno::EINVAL.into());

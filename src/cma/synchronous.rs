@@ -69,7 +69,9 @@ fn on_link_down(uid: u64) {
         && locked.is_synchronous()
     {
         let qp = locked.qp();
-        locked.core_without_channel().disconnect_if_link_is_down(qp.get());
+        if let Ok(core) = locked.core_without_channel() {
+            core.disconnect_if_link_is_down(qp.get());
+        }
     }
 }
 
@@ -156,7 +158,7 @@ pub fn resolve_addrinfo(id: &CmId, query: Query<'_>) -> Result<()> {
         id.lock().core()?.begin_lookup()?;
         let started = start_lookup(id, query);
         if started.is_err() {
-            id.lock().core_without_channel().abandon_lookup();
+            id.lock().core_without_channel()?.abandon_lookup();
         }
         started
     })

@@ -204,7 +204,7 @@ unsafe extern "C" fn rdma_query_addrinfo(
     on_id("rdma_query_addrinfo", id, |id| {
         // SAFETY: by the API's contract.
         let info = unsafe { required(info) }?;
-        info.set(id.lock().core_without_channel().take_lookup(|found| write_list(found))?);
+        info.set(id.lock().core_without_channel()?.take_lookup(|found| write_list(found))?);
         Ok(())
     })
 }

@@ -112,7 +112,7 @@ unsafe extern "C" fn rdma_set_local_ece(id: *mut rdma_cm_id, ece: *mut ibv_ece) 
         if ece.vendor_id == 0 || ece.comp_mask != 0 {
             return Err(Errno::EINVAL.into());
         }
-        lock_without_qp(id)?.core_without_channel().set_local_ece(ece);
+        lock_without_qp(id)?.core_without_channel()?.set_local_ece(ece);
         Ok(())
     })
 }
@@ -121,7 +121,7 @@ unsafe extern "C" fn rdma_set_local_ece(id: *mut rdma_cm_id, ece: *mut ibv_ece) 
 unsafe extern "C" fn rdma_get_remote_ece(id: *mut rdma_cm_id, ece: *mut ibv_ece) -> c_int {
     on_id("rdma_get_remote_ece", id, |id| {
         // SAFETY: by the API's contract.
-        unsafe { required(ece) }?.set(lock_without_qp(id)?.core_without_channel().remote_ece());
+        unsafe { required(ece) }?.set(lock_without_qp(id)?.core_without_channel()?.remote_ece());
         Ok(())
     })
 }

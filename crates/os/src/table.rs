@@ -6,71 +6,81 @@
 use super::heap;
 use abi::Result;
 
-struct Node<V> {
-    key: u64,
-    value: V,
-    next: Chain<V>,
-}
-
-type Chain<V> = Option<Box<Node<V>>>;
-
+/// An entry lies at its key's home, or after it with no empty slot in between.
 pub struct Table<V> {
-    /// None, or a power of two of them.
-    buckets: Vec<Chain<V>>,
+    /// None, or a power of two of them, of which a quarter or more are empty.
+    slots: Vec<Option<(u64, V)>>,
     count: usize,
 }
 
 impl<V> Default for Table<V> {
     fn default() -> Self {
-        Self { buckets: Vec::new(), count: 0 }
+        Self { slots: Vec::new(), count: 0 }
     }
 }
 
 impl<V> Table<V> {
-    fn bucket(&self, key: u64) -> usize {
-        (key.wrapping_mul(0x9E37_79B9_7F4A_7C15) >> 32) as usize
-            & self.buckets.len().wrapping_sub(1)
+    #[inline]
+    fn wrapped(&self, index: usize) -> usize {
+        index & self.slots.len().wrapping_sub(1)
     }
 
-    /// The link that holds `key`, or the empty one where it would go.
-    fn link(&mut self, key: u64) -> Option<&mut Chain<V>> {
-        let bucket = self.bucket(key);
-        let mut link = self.buckets.get_mut(bucket)?;
-        while link.as_ref().is_some_and(|node| node.key != key) {
-            link = &mut link.as_mut()?.next;
+    #[inline]
+    fn home(&self, key: u64) -> usize {
+        let hash = key.wrapping_mul(0x9E37_79B9_7F4A_7C15);
+        hash.unbounded_shr(u64::BITS.wrapping_sub(self.slots.len().trailing_zeros())) as usize
+    }
+
+    #[inline]
+    fn key_at(&self, index: usize) -> Option<u64> {
+        Some(self.slots.get(index)?.as_ref()?.0)
+    }
+
+    /// The slot that holds `key`, or the empty one where it would go.
+    #[inline]
+    fn index(&self, key: u64) -> usize {
+        let mut index = self.home(key);
+        while self.key_at(index).is_some_and(|other| other != key) {
+            index = self.wrapped(index + 1);
         }
-        Some(link)
+        index
     }
 
     #[inline]
     pub fn get(&self, key: u64) -> Option<&V> {
-        nodes(self.buckets.get(self.bucket(key))?)
-            .find(|node| node.key == key)
-            .map(|node| &node.value)
+        self.slots.get(self.index(key))?.as_ref().map(|(_, value)| value)
     }
 
     pub fn get_mut(&mut self, key: u64) -> Option<&mut V> {
-        self.link(key)?.as_mut().map(|node| &mut node.value)
+        let index = self.index(key);
+        self.slots.get_mut(index)?.as_mut().map(|(_, value)| value)
     }
 
     /// Returns the value that it replaces.
+    #[inline]
     pub fn insert(&mut self, key: u64, value: V) -> Result<Option<V>> {
-        if self.count >= self.buckets.len() {
+        if self.count >= self.slots.len() / 4 * 3 {
             self.grow()?;
         }
-        let node = heap::boxed(Node { key, value, next: None })?;
-        let replaced = self.remove(key);
-        self.prepend(node);
-        self.count += 1;
+        let replaced = self.place((key, value));
+        self.count += usize::from(replaced.is_none());
         Ok(replaced)
     }
 
     pub fn remove(&mut self, key: u64) -> Option<V> {
-        let link = self.link(key)?;
-        let node = link.take()?;
-        *link = node.next;
+        let mut gap = self.index(key);
+        let (_, value) = self.slots.get_mut(gap)?.take()?;
         self.count -= 1;
-        Some(node.value)
+        let mut index = self.wrapped(gap + 1);
+        while let Some(other) = self.key_at(index) {
+            let distance = |from: usize| self.wrapped(index.wrapping_sub(from));
+            if distance(self.home(other)) >= distance(gap) {
+                self.slots.swap(gap, index);
+                gap = index;
+            }
+            index = self.wrapped(index + 1);
+        }
+        Some(value)
     }
 
     pub fn count(&self) -> usize {
@@ -78,30 +88,22 @@ impl<V> Table<V> {
     }
 
     pub fn values(&self) -> impl Iterator<Item = &V> {
-        self.buckets.iter().flat_map(nodes).map(|node| &node.value)
+        self.slots.iter().flatten().map(|(_, value)| value)
     }
 
-    fn prepend(&mut self, mut node: Box<Node<V>>) {
-        let bucket = self.bucket(node.key);
-        if let Some(chain) = self.buckets.get_mut(bucket) {
-            node.next = chain.take();
-            *chain = Some(node);
-        }
+    #[inline]
+    fn place(&mut self, entry: (u64, V)) -> Option<V> {
+        let index = self.index(entry.0);
+        self.slots.get_mut(index)?.replace(entry).map(|(_, value)| value)
     }
 
+    #[cold]
     fn grow(&mut self) -> Result<()> {
-        let size = (self.buckets.len() * 2).max(16);
+        let size = (self.slots.len() * 2).max(4);
         let larger = heap::collect((0..size).map(|_| None))?;
-        for mut chain in std::mem::replace(&mut self.buckets, larger) {
-            while let Some(mut node) = chain {
-                chain = node.next.take();
-                self.prepend(node);
-            }
+        for entry in std::mem::replace(&mut self.slots, larger).into_iter().flatten() {
+            self.place(entry);
         }
         Ok(())
     }
-}
-
-fn nodes<V>(chain: &Chain<V>) -> impl Iterator<Item = &Node<V>> {
-    std::iter::successors(chain.as_deref(), |node| node.next.as_deref())
 }

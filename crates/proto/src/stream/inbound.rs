@@ -186,9 +186,13 @@ impl Inbound {
 
     /// The peer's table has two slots, so the offer before the newest must be used up.
     #[inline]
+    fn can_offer(&self) -> bool {
+        self.arrived >= self.last_offer && self.has_room_to_offer()
+    }
+
+    #[inline]
     pub(super) fn next_offer(&mut self) -> Option<Extent> {
-        let is_due = self.has_room_to_offer()
-            && self.arrived >= self.last_offer
+        let is_due = self.can_offer()
             && self.recall == Recall::None
             && self.offered < self.promised.max(self.consumed + u64::from(self.capacity));
         is_due.then(|| {
@@ -203,7 +207,7 @@ impl Inbound {
     /// Whether there can be an offer, a promise or a recall to send.
     #[inline]
     pub(super) fn may_have_message(&self) -> bool {
-        self.has_room_to_offer() || self.has_new_promise() || self.recall == Recall::Due
+        self.can_offer() || self.has_new_promise() || self.recall == Recall::Due
     }
 
     /// Whether the promise has grown enough to be worth a message.

@@ -241,6 +241,11 @@ impl Machine {
             && self.ending.is_none()
     }
 
+    #[inline]
+    fn has_data(&self, flush: bool) -> bool {
+        self.outbound.waiting() > 0 && (flush || !self.is_merging())
+    }
+
     /// The peer may never acknowledge what follows its end, and a sealed ring must empty.
     fn may_save_completions(&self) -> bool {
         self.saves_completions && self.peer_ending.is_none() && !self.outbound.is_sealed()
@@ -248,8 +253,8 @@ impl Machine {
 
     /// Whether [`Self::next_work`] can have any. It costs much less.
     #[inline]
-    pub fn may_have_work(&self) -> bool {
-        self.outbound.waiting() > 0
+    pub fn may_have_work(&self, flush: bool) -> bool {
+        self.has_data(flush)
             || self.inbound.may_have_message()
             || self.owes_credits()
             || self.owes_release
@@ -330,7 +335,7 @@ impl Machine {
 
     #[inline]
     fn data(&mut self, flush: bool) -> Option<Work> {
-        if self.outbound.waiting() == 0 || (self.is_merging() && !flush) {
+        if !self.has_data(flush) {
             return None;
         }
         let span = self.outbound.postable(self.allowance.next_length())?;

@@ -134,7 +134,7 @@ impl End {
             self.send_ring[to..][..bytes.len()].copy_from_slice(bytes);
         }
         loop {
-            let may_have_work = self.machine.may_have_work();
+            let may_have_work = self.machine.may_have_work(false);
             let Some(work) = self.machine.next_work(false) else { break };
             assert!(may_have_work);
             self.posted.push_back(work);

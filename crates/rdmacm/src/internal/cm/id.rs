@@ -22,6 +22,7 @@ use super::listing::Listing;
 use super::lookup::Lookup;
 use super::multicast::{Groups, Membership};
 use super::names::Names;
+use super::new_id::NewId;
 use super::offer::{Limits, Message, Offer};
 use super::phase::Phase;
 use super::policy::Retries;
@@ -110,24 +111,17 @@ impl Id {
         port_space: rdma_port_space,
         qp_type: ibv_qp_type,
     ) -> Result<Self> {
+        let new = NewId::create(channel, uid, port_space, qp_type)?;
         let mut id = Self::detached(uid, port_space, qp_type);
-        id.attach(channel).map(|()| id)
+        id.attach(new);
+        Ok(id)
     }
 
-    /// For a detached id whose owner is named by its own address.
-    pub fn set_uid(&mut self, uid: u64) {
-        debug_assert!(self.kernel.is_none() && uid.is_multiple_of(4));
-        self.route.set_uid(uid);
-    }
-
-    /// Gives a detached id its kernel side.
-    pub fn attach(&mut self, channel: RawFd) -> Result<()> {
+    /// Gives a detached id its kernel side, which was created with the same uid and port space.
+    pub fn attach(&mut self, new: NewId) {
         debug_assert!(self.kernel.is_none());
-        let kernel = KernelId::create(channel, self.uid(), self.port_space, self.qp_type);
-        self.kernel = Some(kernel.explain(|| Problem::CreateId)?);
-        self.route.take_serial();
-        debug!("{}: created in port space {:#x}", self.names(), self.port_space);
-        Ok(())
+        self.kernel = Some(new.kernel);
+        self.route.set_serial(new.serial);
     }
 
     /// Returns how many events it has reported.
@@ -610,7 +604,7 @@ impl Id {
 
         let placement = place()?;
         let mut id = Self::detached(placement.uid, self.port_space, self.qp_type);
-        id.route.take_serial();
+        id.route.set_serial(os::status::next_serial());
         id.route.store_binding(&binding)?;
         id.route.store_paths(paths.as_slice())?;
         let target = placement.channel.unwrap_or(own_channel);

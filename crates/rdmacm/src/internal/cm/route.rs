@@ -73,12 +73,8 @@ impl Route {
         self.uid
     }
 
-    pub(super) fn set_uid(&mut self, uid: u64) {
-        self.uid = uid;
-    }
-
-    pub(super) fn take_serial(&mut self) {
-        self.serial = os::status::next_serial();
+    pub(super) fn set_serial(&mut self, serial: u64) {
+        self.serial = serial;
     }
 
     pub fn qp_path(&self) -> QpPath {

@@ -468,7 +468,7 @@ impl<'a> Locked<'a> {
     }
 
     /// Sets the timer, if the connection has a new deadline.
-    #[inline]
+    #[inline(always)]
     pub fn follow_deadline(&mut self) {
         if let Some(time) = self.connection().and_then(Connection::take_new_deadline) {
             self.set_timer(time);

@@ -336,7 +336,7 @@ impl Transport {
         if self.sizing.is_active(&self.machine) {
             self.adjust_buffers();
         }
-        if self.machine.may_have_work() {
+        if self.machine.may_have_work(flush) {
             self.post_all(flush);
         }
         // Upstream's end knows no reset, and learns of it from the disconnect.
@@ -352,7 +352,7 @@ impl Transport {
             && let Some(work) = self.machine.next_work(flush)
         {
             self.post(work);
-            if !self.machine.may_have_work() {
+            if !self.machine.may_have_work(flush) {
                 break;
             }
         }
