@@ -12,10 +12,9 @@ Version:        0.1.0
 Release:        1%{?dist}
 Summary:        RDMA connection manager in Rust
 # Ours is BSD-2-Clause. The rest is Rust's standard library, and the crates in cargo-vendor.txt.
-License:        BSD-2-Clause AND ISC AND MIT AND (MIT OR Apache-2.0) AND (MIT OR Unlicense) AND Unicode-3.0
+License:        BSD-2-Clause AND ISC AND MIT AND Unicode-3.0 AND (Apache-2.0 OR MIT) AND (Apache-2.0 OR BSD-2-Clause OR MIT) AND (MIT OR Unlicense)
 # "make rpm" makes it from a git clone, with the crates in vendor/.
 Source0:        %{name}-%{version}.tar.gz
-Source1:        %{name}.rpmlintrc
 
 # The preload has assembly for these only.
 ExclusiveArch:  x86_64 aarch64
@@ -53,9 +52,7 @@ The package takes the place of the distribution's library for every program.
 
 %prep
 %autosetup
-for crate in $(sed 's/ v/-/' cargo-vendor.txt); do
-    install -D -p -m 644 -t licenses/$crate vendor/$crate/LICENSE*
-done
+tail -n +1 vendor/*/LICENSE* >LICENSE.dependencies
 
 %build
 export CARGO_HOME=$PWD/cargo-home CARGO_NET_OFFLINE=true CARGO_TARGET_DIR=target
@@ -81,7 +78,7 @@ rm .%{_libdir}/librdmacm.a .%{_libdir}/librdmacm.so
 %{buildroot}%{_bindir}/rdmacm run --sockets -- true
 
 %files
-%license LICENSE cargo-vendor.txt licenses
+%license LICENSE LICENSE.dependencies cargo-vendor.txt
 %doc README.md docs/*.md
 %{_bindir}/rdmacm
 %{_libdir}/%{name}/

@@ -21,7 +21,7 @@ sed -i 's|^prefix=.*|prefix=${pcfiledir}/../..|; s|^libdir=.*|libdir=${prefix}/l
 documents=$root/share/doc/librdmacm-rs
 install -D -m 644 -t "$documents" README.md LICENSE
 install -D -m 644 -t "$documents/docs" docs/*.md
-install -D -m 644 -t "$documents/examples" examples/*.c
+install -D -m 644 -t "$documents/examples" examples/*
 scripts/crates.sh | while read -r crate version; do
     install -D -m 644 -t "$documents/licenses/$crate" "${CARGO_HOME:-$HOME/.cargo}"/registry/src/*/"$crate-${version#v}"/LICENSE*
 done

@@ -10,7 +10,6 @@ work=$out/work
 rm -rf "$work" "$out"/*.rpm
 scripts/source-tree.sh "$work/SOURCES/$name"
 tar --create --gzip --remove-files --owner=0 --group=0 --file "$work/SOURCES/$name.tar.gz" -C "$work/SOURCES" "$name"
-cp rpm/librdmacm-rs.rpmlintrc "$work/SOURCES"
 
 build=(rpmbuild -ba --define "_topdir $work" --define "_rpmdir $out" --define "_srcrpmdir $out")
 build+=(--define '_rpmfilename %%{name}-%%{version}-%%{release}.%%{arch}.rpm' "$spec")
@@ -19,8 +18,11 @@ if rpm --query glibc &>/dev/null; then
     rpm --query --file "$(command -v cargo)" &>/dev/null || build+=(--with rustup)
     "${build[@]}"
 else
-    # Another distribution's glibc may be too new for RHEL, and its rpm splits off no debugging information.
-    CARGO_PROFILE_RELEASE_STRIP=symbols scripts/portable.sh "$(uname -m)" "${build[@]}" --nodeps
+    # Debian's rpm splits off no debugging information, and gives a script for bash to dash.
+    finish='bash %{_rpmconfigdir}/brp-compress; find %{buildroot}%{_libdir} -type f -exec strip {} +'
+    build+=(--define "__os_install_post $finish")
+    # This distribution's glibc may be too new for RHEL.
+    scripts/portable.sh "$(uname -m)" "${build[@]}" --nodeps
 fi
 rm -r "$work"
 ls "$out"/*.rpm

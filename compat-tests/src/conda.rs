@@ -26,11 +26,11 @@ fn install_upstream65() -> Result<PathBuf> {
     })
 }
 
-/// A directory of the cache that holds a package of conda-forge. `finish` runs after installing
-/// it, and makes the file `done`.
+/// A directory of the cache that holds packages of conda-forge. `finish` runs after installing
+/// them, and makes the file `done`.
 pub fn from_conda(
     directory: &str,
-    package: &str,
+    packages: &str,
     done: &str,
     finish: impl FnOnce(&Path) -> io::Result<()>,
 ) -> Result<PathBuf> {
@@ -44,7 +44,9 @@ pub fn from_conda(
         host::run(
             process::Command::new("micromamba")
                 .args(["create", "--quiet", "--yes", "--override-channels"])
-                .args(["--channel", "conda-forge", package, "--prefix"])
+                .args(["--channel", "conda-forge"])
+                .args(packages.split(' '))
+                .arg("--prefix")
                 .arg(&prefix),
         )?;
         finish(&prefix)?;

@@ -222,15 +222,15 @@ impl<'a> Locked<'a> {
         self.used().map(|used| &mut used.core)
     }
 
-    /// Destroys its kernel side, which needs no memory.
-    pub fn destroy(&mut self) -> abi::Result<()> {
+    /// Destroys its kernel side, which needs no memory. Returns whether every event is acknowledged.
+    pub fn destroy(&mut self) -> abi::Result<bool> {
         let reported = match self.state.new {
             Some(new) => new.destroy(self.id.channel_fd()?).inspect(|_| self.state.new = None)?,
             None if self.state.used.is_some() => self.core()?.destroy()?,
             None => return Err(Errno::EINVAL),
         };
         self.close(reported);
-        Ok(())
+        Ok(self.state.is_released)
     }
 
     pub fn qp(&self) -> IdQp<'a> {
@@ -339,7 +339,7 @@ impl<'a> Locked<'a> {
 }
 
 impl Drop for Locked<'_> {
-    #[inline]
+    #[inline(always)]
     fn drop(&mut self) {
         if let Some(used) = &mut self.state.used {
             used.publish(&self.id.public);

@@ -25,16 +25,18 @@ pub(super) fn wait_for_acks(id: &CmId, call: &str, is_done: impl Fn(&Acks) -> bo
 }
 
 pub fn destroy(id: &CmId) -> Result<()> {
-    abandon(id)?;
-    wait_for_acks(id, "rdma_destroy_id", Acks::is_settled);
+    if !abandon(id)? {
+        wait_for_acks(id, "rdma_destroy_id", Acks::is_settled);
+    }
     Ok(())
 }
 
-/// Destroys the id without waiting. It is freed when its last event is acknowledged.
-pub(super) fn abandon(id: &CmId) -> abi::Result<()> {
-    id.lock().destroy()?;
+/// Destroys the id without waiting. It is freed when its last event is acknowledged. Returns true
+/// if that was so already.
+pub(super) fn abandon(id: &CmId) -> abi::Result<bool> {
+    let is_settled = id.lock().destroy()?;
     event_table::acknowledge_kept(id);
-    Ok(())
+    Ok(is_settled)
 }
 
 /// With a null channel the id becomes synchronous.

@@ -34,6 +34,7 @@ impl Used {
     }
 
     /// Shows the program what has changed.
+    #[inline(never)]
     pub fn publish(&mut self, public: &Exposed<rdma_cm_id>) {
         let changes = self.core.take_changes();
         if changes.is_empty() {

@@ -248,6 +248,18 @@ pub const PROGRAMS: &[Program] = &[
         ..stream!("riostream", "verified", "-T b -T v -S 65536 -C 10")
     },
     Program { ends: OUR_CLIENT, ..stream!("riostream", "polling", "-T a -S 4096 -C 10") },
+    // Our buffers grow, shrink in the pause, and grow again.
+    Program {
+        name: "paused_stream",
+        server: "{TARGET}/compat/c/echo server {SERVER_ADDR} 7471",
+        client: "PAUSE=3 {SOURCE}/guest/echoed.sh {TARGET}/compat/c/echo client {SERVER_ADDR} 7471",
+        server_stays: true,
+        client_says: &["all of it came back"],
+        packets: 480,
+        ends: MIX_B,
+        elsewhere: &[(Kind::Iwarp, MIX_B)],
+        ..DEFAULT
+    },
     Program {
         name: "rcopy",
         server: "rcopy",

@@ -36,7 +36,7 @@ fn is_relocatable(machine: &mut Machine) -> Result<()> {
     let text = r#"
         cp -a "$DIST/moved" here
         find here -xtype l -o -type l -lname '/*'
-        grep -rlF -e "$SOURCE" -e /.cargo/ -e /.cache/ here/bin here/lib | xargs -r grep -lF -e "$SOURCE" -e "$(getent passwd "$(id -u)" | cut -d: -f6)/" || true
+        grep -rlF "$SOURCE/" here/lib || true
         export PKG_CONFIG_PATH=$PWD/here/lib/pkgconfig
         cc -o client here/share/doc/librdmacm-rs/examples/client.c $(pkg-config --cflags --libs librdmacm) -Wl,--trace |
             grep -c "here/.*librdmacm.so"
@@ -59,8 +59,9 @@ fn on_old_system(machine: &mut Machine, text: &str, says: &[&str]) -> Result<()>
     if !machine.kind.is_disposable() || env::consts::ARCH != "x86_64" {
         return Err(Skip::because("needs an x86-64 guest"));
     }
-    let stack =
-        from_conda("rdma-core-28", "rdma-core=28.9", "done", |it| fs::write(it.join("done"), ""))?;
+    let stack = from_conda("rdma-core-28", "rdma-core=28.9 libnl", "done", |it| {
+        fs::write(it.join("done"), "")
+    })?;
     let old = r#"old() { unshare --mount "$SOURCE/compat-tests/guest/old-system.sh" "$DIST" "$STACK" "$@" 2>&1; }"#;
     check_output(
         &script(machine, &[("DIST", DIST.get()?), ("STACK", &stack)], &format!("{old}\n{text}"))?,

@@ -21,7 +21,7 @@ fn expect(machine: &mut Machine, text: &str, wanted: &str) -> Result<()> {
 
 fn rpmlint(machine: &mut Machine) -> Result<()> {
     let text = r#"
-        rpmlint --strict --rpmlintrc "$SOURCE/rpm/librdmacm-rs.rpmlintrc" "$OURS"/*.rpm >&2
+        rpmlint --strict --config "$SOURCE/rpm/rpmlint.toml" "$OURS"/*.rpm >&2
         rpm --query --package --queryformat '%{name} %{version}\n' "$own" "$compat"
     "#;
     let version = env!("CARGO_PKG_VERSION");

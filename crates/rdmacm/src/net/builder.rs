@@ -33,7 +33,7 @@ impl Builder {
     /// Sets how many bytes the peer can send before this end reads.
     ///
     /// The size is brought within 4 KiB to 16 MiB. The default is 128 KiB, or the number in
-    /// `/etc/rdma/rsocket/mem_default`. The buffer is locked in memory, within `ulimit -l`.
+    /// `/etc/rdma/rsocket/mem_default`. As much as is in use is locked, within `ulimit -l`.
     pub fn recv_buffer_size(mut self, bytes: u32) -> Self {
         self.0.recv_buffer_size = Some(bytes);
         self
@@ -42,7 +42,7 @@ impl Builder {
     /// Sets how many written bytes can be on their way to the peer.
     ///
     /// The size is brought within 4 KiB to 16 MiB. The default is 128 KiB, or the number in
-    /// `/etc/rdma/rsocket/wmem_default`. The buffer is locked in memory, within `ulimit -l`.
+    /// `/etc/rdma/rsocket/wmem_default`. As much as is in use is locked, within `ulimit -l`.
     pub fn send_buffer_size(mut self, bytes: u32) -> Self {
         self.0.send_buffer_size = Some(bytes);
         self
