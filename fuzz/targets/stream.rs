@@ -40,7 +40,9 @@ libfuzzer_sys::fuzz_target!(|input: ([u8; HELLO_SIZE], Vec<Step>)| {
             _ if machine.receive(word, |_| Extent { address, key: 0, length }).is_err() => return,
             _ => {}
         }
-        while let Some(spill) = machine.inbound.needs_spill().then(|| machine.inbound.spill()).flatten() {
+        while let Some(spill) =
+            machine.inbound.needs_spill().then(|| machine.inbound.spill()).flatten()
+        {
             assert_within(spill.from, overflow);
             assert!(spill.to + spill.from.span.length <= overflow as usize);
         }

@@ -73,7 +73,7 @@ fn rping(machine: &mut Machine) -> Result<()> {
     let text = r#"
         old rdmacm run -- rping -s -a 192.0.2.1 -C 3 -V >/dev/null &
         until rdma resource show cm_id | grep LISTEN >/dev/null; do kill -0 $!; done
-        grep -oE '(libc-|libibverbs|librdmacm\.).*' "/proc/$(pgrep -x rping)/maps" | sort -u
+        grep -oE '(libc-|libibverbs\.|librdmacm\.).*' "/proc/$(pgrep -x rping)/maps" | sort -u
         old rdmacm run --log info -- rping -c -a 192.0.2.1 -C 3 -V -v
         wait $!
     "#;
