@@ -24,6 +24,8 @@ pub struct CompletionQueue {
     /// An event will come, or waits in the channel.
     is_armed: bool,
     is_blocking: bool,
+    /// An event is sure to be on its own channel.
+    has_seen_event: bool,
 }
 
 /// For a CQ with a channel of its own.
@@ -55,7 +57,13 @@ impl CompletionQueue {
         // SAFETY: both are dropped after the CQ.
         let cq = unsafe { raw::create_cq(context, entries, token, channel.as_ptr()) }?;
         let objects = Shared::new(CqObjects { cq, channel })?;
-        Ok(Self { objects, capacity: entries as usize, is_armed: false, is_blocking: false })
+        Ok(Self {
+            objects,
+            capacity: entries as usize,
+            is_armed: false,
+            is_blocking: false,
+            has_seen_event: false,
+        })
     }
 
     pub(crate) fn objects(&self) -> &Shared<CqObjects> {
@@ -93,6 +101,9 @@ impl CompletionQueue {
 
     /// Asks for an event at the next completion. Poll afterwards, for those that came before.
     pub fn arm(&mut self) -> Result<()> {
+        if self.has_seen_event {
+            self.take_next_event()?;
+        }
         if !self.is_armed {
             let cq = self.objects.cq.as_ptr();
             // SAFETY: the operation is the CQ's context's.
@@ -108,7 +119,7 @@ impl CompletionQueue {
             fd::set_nonblocking(self.fd())?;
             self.is_blocking = false;
         }
-        self.take_seen_event()
+        self.take_next_event()
     }
 
     /// Makes its own channel block, for [`CompletionChannel::await_event`]. Until that has returned,
@@ -122,9 +133,16 @@ impl CompletionQueue {
         Ok(self.objects.channel.clone())
     }
 
-    /// As [`Self::take_event`], for one that is sure to be there. The channel may go on blocking.
+    /// An event is sure to be there. [`Self::arm`] will take it, so that its completion need not
+    /// wait for that, and the channel may go on blocking.
     #[inline]
-    pub fn take_seen_event(&mut self) -> Result<()> {
+    pub fn note_seen_event(&mut self) {
+        self.has_seen_event = true;
+    }
+
+    #[inline]
+    fn take_next_event(&mut self) -> Result<()> {
+        self.has_seen_event = false;
         self.is_armed &= self.objects.channel.take_event()? != Some(OWN_TOKEN);
         Ok(())
     }

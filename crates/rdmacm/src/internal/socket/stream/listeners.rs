@@ -209,8 +209,14 @@ impl Listeners {
             return false;
         }
         self.remove_reader(transport);
-        let is_sure = has_seen_event && !self.is_shared;
-        transport.with_cq(|cq| if is_sure { cq.take_seen_event() } else { cq.take_event() });
+        if has_seen_event && !self.is_shared {
+            transport.with_cq(|cq| {
+                cq.note_seen_event();
+                Ok(())
+            });
+        } else {
+            transport.with_cq(CompletionQueue::take_event);
+        }
         self.after_event(transport, is_busy);
         std::mem::take(&mut self.has_followers)
     }
