@@ -115,3 +115,9 @@ pub fn search_path(path: &Path) -> Option<SearchPath> {
     let directories = library.text(runpath.or_else(|| library.value(DT_RPATH))?)?;
     Some(SearchPath { directories, yields_to_environment: runpath.is_some() })
 }
+
+/// How much static TLS it can take.
+pub fn tls_size(path: &Path) -> Option<u64> {
+    let segment = Library::open(path)?.segments(libc::PT_TLS).next()?;
+    wide(segment.p_memsz).checked_add(wide(segment.p_align))
+}

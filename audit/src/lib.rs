@@ -9,6 +9,7 @@
 mod elf;
 mod path;
 mod search;
+mod static_tls;
 
 use std::ffi::{CStr, c_char, c_uint, c_void};
 use std::mem::MaybeUninit;
@@ -21,6 +22,8 @@ use search::LinkMap;
 const INTERFACE: c_uint = 1;
 /// The name is as it was asked for, before any search.
 const LA_SER_ORIG: c_uint = 1;
+/// The loader has finished adding or removing objects.
+const LA_ACT_CONSISTENT: c_uint = 0;
 
 struct State {
     displaced: Option<Path>,
@@ -33,6 +36,22 @@ static STATE: Mutex<State> = Mutex::new(State { displaced: None, answer: Path::E
 #[unsafe(no_mangle)]
 extern "C" fn la_version(_: c_uint) -> c_uint {
     INTERFACE
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn la_objopen(map: &LinkMap, namespace: libc::Lmid_t, _: *mut usize) -> c_uint {
+    if namespace == libc::LM_ID_BASE {
+        static_tls::note_library(map.name());
+    }
+    // None of its symbols is to be audited.
+    0
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn la_activity(_: *mut usize, activity: c_uint) {
+    if activity == LA_ACT_CONSISTENT {
+        static_tls::note_consistent();
+    }
 }
 
 /// # Safety

@@ -1,7 +1,7 @@
 //! `rdmacm run`.
 
 use std::env;
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsString;
 use std::io::ErrorKind;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
@@ -10,10 +10,6 @@ use std::process::{Command, ExitCode};
 use anyhow::{Result, ensure};
 
 use crate::files;
-
-/// Under an audit module glibc sizes static TLS before it has seen the libraries. This is room for
-/// jemalloc's and others'. More would be missed on a thread's smallest stack.
-const TLS_TUNABLE: &str = "glibc.rtld.optional_static_tls=4096";
 
 /// Run one program on librdmacm-rs, leaving the system's library as it is
 ///
@@ -63,9 +59,6 @@ fn loader_variables(sockets: bool) -> Result<Vec<(&'static str, OsString)>> {
     if sockets {
         variables.push(with_file("LD_PRELOAD", &files::librspreload()?)?);
     }
-    // Of two values the later counts, so the user's does.
-    let tunables = env::var_os("GLIBC_TUNABLES").unwrap_or_default();
-    variables.push(("GLIBC_TUNABLES", joined(TLS_TUNABLE.as_ref(), &tunables)));
     Ok(variables)
 }
 
@@ -75,13 +68,11 @@ fn with_file(variable: &'static str, file: &Path) -> Result<(&'static str, OsStr
         !file.to_string_lossy().contains([' ', ':']),
         "{variable} cannot hold {file:?}; move it to a path with no space or colon"
     );
-    let list = env::var_os(variable).unwrap_or_default();
+    let mut list = env::var_os(variable).unwrap_or_default();
     // The loader has room for few audit modules, and the command may be nested.
-    let is_there = env::split_paths(&list).any(|entry| entry == file);
-    Ok((variable, if is_there { list } else { joined(&list, file.as_os_str()) }))
-}
-
-fn joined(first: &OsStr, second: &OsStr) -> OsString {
-    let parts = [first, second].into_iter().filter(|part| !part.is_empty());
-    Vec::from_iter(parts).join(OsStr::new(":"))
+    if !env::split_paths(&list).any(|entry| entry == file) {
+        list.push(if list.is_empty() { "" } else { ":" });
+        list.push(file);
+    }
+    Ok((variable, list))
 }

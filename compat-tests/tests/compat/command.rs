@@ -34,6 +34,13 @@ const RUN: &[Row] = &[
         &["./p/lib/librdmacm.so /usr/lib/"]),
     ("leaves_room_for_jemalloc", r#"LD_PRELOAD=libjemalloc.so.2 "$RDMACM" run --sockets grep -om1 jemalloc /proc/self/maps"#,
         &["jemalloc\nstatus 0"]),
+    ("leaves_room_for_any_static_tls", r##"cc -shared -fPIC -ftls-model=initial-exec -xc - -o big.so <<<'__thread char big[1 << 20]; char *get(void) { return big; }'
+        printf '#!/bin/sh -e\necho "$0 $# $1 $(cat /proc/$$/comm)"' >script; chmod +x script
+        for program in ./script 'echo direct'; do "$RDMACM" run env LD_PRELOAD=./big.so $program 'a b'; done
+        cc -shared -xc - -o other.so <<<'unsigned la_version(unsigned version) { return version; }'
+        "$RDMACM" run sh -c 'LD_AUDIT=$LD_AUDIT:./other.so LD_PRELOAD=./big.so /bin/echo beside another'
+        "$RDMACM" run printenv GLIBC_TUNABLES"##,
+        &["./script 1 a b script\ndirect a b\nbeside another\nstatus 1"]),
     ("nested", r#""$RDMACM" run "$RDMACM" run printenv LD_AUDIT | grep -o _audit | wc -l"#, &["1\n"]),
     ("with_sockets", r#""$RDMACM" run --sockets grep -o 'release/librspreload.so' /proc/self/maps"#,
         &["librspreload.so", "status 0"]),
