@@ -10,7 +10,7 @@ use os::log::{self, Level, Text, warning};
 use os::settings::value;
 use os::thread;
 use proto::peers::Rule;
-use proto::settings::{RS_CONNECT_TIMEOUT_MS, RS_PEERS, RS_RDMA, Setting};
+use proto::settings::{RS_CONNECT_TIMEOUT_MS, RS_PEERS, RS_RDMA, Setting, lines};
 
 use crate::reason::Reason;
 use crate::sys::process;
@@ -157,9 +157,7 @@ fn read_families() -> Families {
     if text.len() == FILE_LIMIT {
         warning!("preload_config is read only as far as {FILE_LIMIT} bytes");
     }
-    let text = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text);
-    let lines = text.split(|&byte| byte == b'\n').map(<[u8]>::trim_ascii);
-    let rules = lines.filter(|line| !line.is_empty() && !line.starts_with(b"#")).map(|line| {
+    let rules = lines(text).map(|(_, line)| {
         parse_rule(line).unwrap_or_else(|| {
             warning!("preload_config: \"{}\" is not: program domain type protocol", Text(line));
             NONE

@@ -73,9 +73,11 @@ fn unquoted(value: &[u8]) -> &[u8] {
 }
 
 /// Those that are not blank or a comment, each with its number.
-fn lines(text: &[u8]) -> impl Iterator<Item = (usize, &[u8])> {
+pub fn lines(text: &[u8]) -> impl Iterator<Item = (usize, &[u8])> {
     let text = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text);
-    let lines = (1..).zip(text.split(|&byte| byte == b'\n').map(<[u8]>::trim_ascii));
+    let lines = text.split(|&byte| byte == b'\n');
+    let lines = lines.flat_map(|line| line.trim_ascii_end().split(|&byte| byte == b'\r'));
+    let lines = (1..).zip(lines.map(<[u8]>::trim_ascii));
     lines.filter(|(_, line)| !matches!(line, [] | [b'#' | b';', ..]))
 }
 
@@ -132,6 +134,7 @@ mod tests {
             "RDMACM_TOS=4420=104,32",
             "\u{feff}rdmacm_tos = 4420=104,32 \r\n\r\n",
             "# RDMACM_TOS=1\n; another\n\tRdmacm_Tos\t=\t4420=104,32\t# storage\n",
+            "# ours\rRDMACM_TOS=4420=104,32\r",
             "export RDMACM_TOS=\"4420=104,32\" # storage\n",
             "RDMACM_TOS=1\nRDMACM_TOS='4420=104,32'\n",
         ] {

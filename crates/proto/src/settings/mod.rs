@@ -5,7 +5,8 @@ mod form;
 mod list;
 
 pub use file::{
-    BadLine, FILE, FILE_LIMIT, SOCKET_DIRECTORY, SOCKET_FILE_LIMIT, assignments, size, value_in,
+    BadLine, FILE, FILE_LIMIT, SOCKET_DIRECTORY, SOCKET_FILE_LIMIT, assignments, lines, size,
+    value_in,
 };
 pub use form::{Fault, Form, LEVELS, level, number};
 pub use list::*;
