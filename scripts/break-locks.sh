@@ -8,7 +8,7 @@ export CARGO_TARGET_DIR=$work/target RUSTFLAGS=--cap-lints=allow
 
 rm -rf "$work/tree"
 mkdir -p "$work/tree"
-cp -r Cargo.toml Cargo.lock abi cli compat-tests crates preload src "$work/tree"
+cp -r Cargo.toml Cargo.lock abi audit cli compat-tests crates preload src "$work/tree"
 cd "$work/tree/crates/os"
 
 # notices MODEL FILE TEXT REPLACEMENT

@@ -39,6 +39,8 @@ static void stream(struct pair pair, size_t length)
 /* Goes on until the process has pinned so much. */
 static void stream_until_pinned(struct pair pair, long kb)
 {
+	/* A device that completes each send at once leaves the send ring full only if nobody reads. */
+	CHECK(receives_pattern(pair.server, fill(pair.client)));
 	for (int i = 0; pinned_kb() < kb; i++) {
 		CHECK(i < 25);
 		stream(pair, PATTERN_SPAN);
@@ -73,15 +75,15 @@ CASE(a_stream_grows_its_buffers_and_quiet_gives_them_back)
 
 CASE(buffers_grow_as_far_as_their_options_say)
 {
-	enum { HALF = 160 * 1024 };
+	enum { RECEIVE = 320 * 1024, SEND = 200 * 1024 };
 	int listener = tcp_socket(), client = tcp_socket();
 
-	OK(set_option(listener, SOL_SOCKET, SO_RCVBUF, HALF));
-	OK(set_option(client, SOL_SOCKET, SO_SNDBUF, HALF));
+	OK(set_option(listener, SOL_SOCKET, SO_RCVBUF, RECEIVE / 2));
+	OK(set_option(client, SOL_SOCKET, SO_SNDBUF, SEND / 2));
 
 	struct pair pair = pair_of(listening(listener), client);
 
-	stream_until_pinned(pair, pinned_kb() + 4 * HALF / 1024);
+	stream_until_pinned(pair, pinned_kb() + (RECEIVE + SEND) / 1024);
 }
 
 CASE(unread_bytes_outlast_the_buffer_that_they_came_in)

@@ -12,8 +12,9 @@ use crate::context::Context;
 use crate::owned::Owned;
 use crate::raw;
 
-/// At 32 bytes each and a page more, the first CQ ends below that offset, and the second beyond it.
-const ENTRIES: [u32; 2] = [16384, 2048];
+/// Each is rounded up to a power of two. At 32 bytes an entry and a page more, the first CQ then ends
+/// below that offset, and the second beyond it.
+const ENTRIES: [u32; 2] = [16000, 2000];
 
 /// A CQ that lies across the offset, if it was the context's first.
 pub struct OffsetGuard {
