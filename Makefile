@@ -54,7 +54,6 @@ test:
 	cargo build --release
 	$(TEST) --exclude 'compat-*' -- --include-ignored --skip notices::
 	$(TEST) --test compat
-	$(CARGO_TARGET_DIR)/debug/bench --list >/dev/null
 
 # Each part is a target, so that "make -k" goes on after a failure.
 test-all: test-native test-locks test-arm64 test-architectures

@@ -11,10 +11,23 @@ type Shares = &'static [(&'static str, u32)];
 
 /// For `make test`, which then also leaves out what CI does.
 const QUICK: Shares = &[
-    ("oldest::", NONE),
-    ("latest::", NONE),
+    ("host::", 1),
+    // These need a build of their own, or a server.
     ("::sanitized::", NONE),
     ("::the_sanitizer_catches::", NONE),
+    ("::preload::servers::", NONE),
+    // These are the slowest.
+    ("::personality::", NONE),
+    ("::bursts::two_thousand", NONE),
+    ("::distrust::a_table_full_of_noise", NONE),
+    ("::preload::soak::", NONE),
+    ("_fork_safe", NONE),
+    ("main::command::selftest::passes", 1),
+    ("main::harness::", 1),
+    ("main::rping::", 1),
+    ("main::", 3),
+    // The other guests.
+    ("", NONE),
 ];
 
 /// The programs that are packaged for it, and the suites that are built for it. rdma-core 65 is neither.

@@ -12,5 +12,5 @@ pub fn cases() -> anyhow::Result<Vec<Case>> {
     let mut cases = c_suites::cases()?;
     cases.extend(transfers::cases());
     cases.extend(servers::cases());
-    Ok(cases)
+    Ok(cases.into_iter().map(Case::apart).collect())
 }
