@@ -2,6 +2,8 @@ PREFIX ?= /usr/local
 LIBDIR ?= $(PREFIX)/lib
 CARGO_TARGET_DIR ?= target
 ARCH ?= $(shell uname -m)
+# Debian's names do too.
+override ARCH := $(subst arm64,aarch64,$(subst amd64,x86_64,$(ARCH)))
 export PREFIX LIBDIR DESTDIR
 
 ARCHIVE = $(CARGO_TARGET_DIR)/release/static/librdmacm.a
