@@ -9,8 +9,10 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 use std::{env, fs};
 
-/// By the host's clock. Our own programs notice a hang sooner, and end with `SIGALRM`.
+/// By the host's clock.
 const LIMIT: Duration = Duration::from_secs(90);
+/// For our own programs, which run alone. They notice a hang themselves, and end with `SIGALRM`.
+const OWN_LIMIT: Duration = Duration::from_secs(600);
 const EXIT_SKIPPED: i32 = 77;
 
 /// The client's output in each run, or what went wrong.
@@ -143,7 +145,8 @@ fn attempt(machine: &mut Machine, work: &Work, library: Library) -> Result<Strin
         ..programs::DEFAULT
     };
     let library = if work.is_rust() { Library::Crate } else { library };
-    programs::run_within(machine, &program, (library, library), LIMIT)?;
+    let limit = if program.server.is_empty() { OWN_LIMIT } else { LIMIT };
+    programs::run_within(machine, &program, (library, library), limit)?;
     Ok(machine.processes().last().map(|client| client.stdout.clone()).unwrap_or_default())
 }
 
