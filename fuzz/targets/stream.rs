@@ -36,7 +36,8 @@ libfuzzer_sys::fuzz_target!(|input: ([u8; HELLO_SIZE], Vec<Step>)| {
             2 => unfinished.pop_front().map_or((), |receipt| machine.finished(receipt)),
             3 => machine.end(Ending::Shutdown),
             4 => machine.saves_completions ^= true,
-            5 if machine.inbound.can_replace_ring() => machine.abandon_receive_ring(first_offer),
+            5 if machine.inbound.can_replace_ring() => machine.inbound.replace_ring(first_offer),
+            6 => machine.recall_offers(),
             _ if machine.receive(word, |_| Extent { address, key: 0, length }).is_err() => return,
             _ => {}
         }

@@ -73,6 +73,18 @@ CASE(a_stream_grows_its_buffers_and_quiet_gives_them_back)
 	stream(pair, BUFFER);
 }
 
+/* All of the burst has arrived before the reader asks for a larger buffer. */
+CASE(a_buffer_that_grew_in_vain_is_given_back)
+{
+	struct pair pair = open_pair();
+	long idle = pinned_kb();
+
+	CHECK(receives_pattern(pair.server, fill(pair.client)));
+	WAIT_UNTIL(pinned_kb() > idle);
+	WAIT_UNTIL(pinned_kb() == idle);
+	stream(pair, PATTERN_SPAN);
+}
+
 CASE(buffers_grow_as_far_as_their_options_say)
 {
 	enum { RECEIVE = 320 * 1024, SEND = 200 * 1024 };

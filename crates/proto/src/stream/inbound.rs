@@ -238,9 +238,10 @@ impl Inbound {
         self.settle();
     }
 
-    /// Call it right after [`Self::replace_ring`].
     pub(super) fn recall(&mut self) {
-        self.recall = Recall::Due;
+        if self.recall == Recall::None {
+            self.recall = Recall::Due;
+        }
     }
 
     #[inline]
@@ -264,10 +265,13 @@ impl Inbound {
     /// The peer will write to none of them.
     pub(super) fn withdraw_offers(&mut self) {
         self.recall = Recall::None;
-        if self.arrived < self.ring.start {
-            self.promised = self.promised.max(self.offered);
-            (self.offered, self.last_offer) = (self.arrived, self.arrived);
+        self.promised = self.promised.max(self.offered);
+        (self.offered, self.last_offer) = (self.arrived, self.arrived);
+        if self.arrived <= self.ring.start {
             self.begin_ring(self.ring.extent);
+        } else {
+            let half = self.ring() / 2;
+            self.next_length = half - ((self.arrived - self.ring.origin) % u64::from(half)) as u32;
         }
     }
 }

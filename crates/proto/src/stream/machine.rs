@@ -152,10 +152,9 @@ impl Machine {
         (capacity / 2 - writable_room(capacity)) as usize
     }
 
-    /// As [`Inbound::replace_ring`], and asks for the offers of the present ring back. A peer that
-    /// cannot be asked keeps them until it has filled them, or has ended its stream.
-    pub fn abandon_receive_ring(&mut self, next: Extent) {
-        self.inbound.replace_ring(next);
+    /// Asks for the offers back, which frees an earlier receive ring. A peer that cannot be asked
+    /// keeps them until it has filled them, or has ended its stream.
+    pub fn recall_offers(&mut self) {
         if self.peer_ending.is_some() {
             self.inbound.withdraw_offers();
         } else if self.peer.capacity.is_some() {

@@ -167,19 +167,16 @@ impl End {
     /// With `abandons`, as a quiet connection does.
     pub fn replace_receive_ring(&mut self, size: u32, abandons: bool) {
         let Some(capacity) = self.shape.receive_capacity else { return };
-        if !self.machine.inbound.can_replace_ring() {
-            return;
+        if self.machine.inbound.can_replace_ring() {
+            // No ring is smaller than the first.
+            let length = size.clamp(self.shape.receive_ring, capacity) & !1;
+            self.receive_key += 1;
+            self.receive_rings.insert(self.receive_key, vec![0; length as usize]);
+            self.machine.inbound.replace_ring(Extent { address: 0, key: self.receive_key, length });
         }
-        // No ring is smaller than the first.
-        let length = size.clamp(self.shape.receive_ring, capacity) & !1;
-        self.receive_key += 1;
-        self.receive_rings.insert(self.receive_key, vec![0; length as usize]);
-        let extent = Extent { address: 0, key: self.receive_key, length };
         if abandons {
-            self.machine.abandon_receive_ring(extent);
+            self.machine.recall_offers();
             self.spill();
-        } else {
-            self.machine.inbound.replace_ring(extent);
         }
     }
 

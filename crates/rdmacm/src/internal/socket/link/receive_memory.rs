@@ -82,11 +82,15 @@ impl ReceiveMemory {
         self.earlier = self.grown.replace(ring);
     }
 
-    /// Goes back to the first ring, and frees an empty overflow.
+    /// Goes back to the first ring, and frees an empty overflow. While there is an earlier ring, it
+    /// only sees to the end of that, and is due again afterwards.
     pub fn shrink(&mut self, machine: &mut Machine) {
-        if self.grown.is_some() && machine.inbound.can_replace_ring() {
-            machine.abandon_receive_ring(self.base.remote(0, self.first_size));
-            self.earlier = self.grown.take();
+        if self.grown.is_some() {
+            if machine.inbound.can_replace_ring() && self.earlier.is_none() {
+                machine.inbound.replace_ring(self.base.remote(0, self.first_size));
+                self.earlier = self.grown.take();
+            }
+            machine.recall_offers();
             self.spill(&mut machine.inbound);
         }
         self.overflow.take_if(|_| !machine.inbound.has_overflow());

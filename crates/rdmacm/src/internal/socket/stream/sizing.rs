@@ -93,6 +93,8 @@ pub struct Sizing {
     next_check: Option<Instant>,
     /// A change of ring is under way, or the next movement must start the watch.
     is_unsettled: bool,
+    /// The receive ring could not be replaced, when that was last asked.
+    was_held: bool,
     /// The result of [`progress_of`] at the last look.
     seen: (u64, u64),
 }
@@ -119,6 +121,7 @@ impl Sizing {
             is_watched: false,
             next_check: None,
             is_unsettled: false,
+            was_held: false,
             seen: (0, 0),
         }
     }
@@ -177,13 +180,14 @@ impl Sizing {
         ];
         link.outbound.stage(&mut machine.outbound);
         let is_enlarged = link.outbound.is_enlarged() || link.inbound.is_enlarged();
-        if is_enlarged && !self.is_watched && progress_of(machine) != self.seen {
+        let is_held = !machine.inbound.can_replace_ring();
+        let is_freed = std::mem::replace(&mut self.was_held, is_held) && !is_held;
+        if is_enlarged && !self.is_watched && (is_freed || progress_of(machine) != self.seen) {
             self.is_watched = true;
             self.owner.schedule(Lane::Events);
         }
-        self.is_unsettled = (is_enlarged && !self.is_watched)
-            || machine.outbound.is_sealed()
-            || machine.inbound.has_earlier_ring();
+        self.is_unsettled =
+            (is_enlarged && !self.is_watched) || machine.outbound.is_sealed() || is_held;
         retired.map(|ring| self.retire(ring)).contains(&true)
     }
 
