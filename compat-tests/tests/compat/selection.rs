@@ -19,7 +19,6 @@ const QUICK: Shares = &[
     // These are the slowest.
     ("::personality::", NONE),
     ("::bursts::two_thousand", NONE),
-    ("::distrust::a_table_full_of_noise", NONE),
     ("::preload::soak::", NONE),
     ("_fork_safe", NONE),
     ("main::command::selftest::passes", 1),
@@ -48,6 +47,7 @@ const FOREIGN: Shares = &[
 
 const CI: Shares = &[
     ("::faults::scale::", NONE),
+    ("::distrust::a_table_full_of_noise", NONE),
     ("::memcheck::", NONE),
     ("::packaging::debian::", NONE),
     ("::packaging::dist::", NONE),
@@ -57,7 +57,7 @@ const CI: Shares = &[
     ("::sanitized::rsocket::stalls::", NONE),
     ("::sanitized::", 5),
     ("::drivers::", 1),
-    ("::personality::", 2),
+    ("::personality::", 3),
     ("::costs::one_process_holds_a_thousand", NONE),
     ("oldest::perftest::", NONE),
     ("oldest::preload::", NONE),
