@@ -39,7 +39,9 @@ pub fn dependencies(library: &Path) -> Result<Differences> {
     let needed = matches(library, "--dynamic", r"\(NEEDED\).*\[(.*)\]")?;
     let needed: Vec<_> = needed.into_iter().map(|[name, _]| name).collect();
     // Before glibc 2.34, libc was several files.
-    let allowed = Regex::new(r"^(lib(ibverbs|c|pthread|dl|gcc_s)\.so\.\d|ld(-linux|64).*)$")?;
+    let allowed = Regex::new(
+        r"^(lib(ibverbs\.so\.1|c\.so\.6|pthread\.so\.0|dl\.so\.2|gcc_s\.so\.1)|ld(-linux|64).*)$",
+    )?;
     let extra = needed.iter().filter(|name| !allowed.is_match(name));
     let mut differences: Differences = extra.map(|name| format!("needs {name}")).collect();
     if !needed.iter().any(|name| name == "libibverbs.so.1") {
