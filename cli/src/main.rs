@@ -5,6 +5,7 @@ mod doctor;
 mod files;
 mod log;
 mod output;
+mod pattern;
 mod probe;
 mod process;
 mod run;

@@ -50,13 +50,9 @@ pub fn installed_library(report: &mut Report) {
 
 pub fn locked_memory(report: &mut Report) {
     const CHECK: &str = "locked memory";
-    const CAP_IPC_LOCK: u64 = 1 << 14;
     const MIB: libc::rlim_t = 1 << 20;
-    let status = read("/proc/self/status");
-    let capabilities = status.lines().find_map(|line| line.strip_prefix("CapEff:"));
-    let capabilities = capabilities.and_then(|bits| u64::from_str_radix(bits.trim(), 16).ok());
-    // The kernel honours it only in the first user namespace, which maps every user.
-    let is_exempt = capabilities.is_some_and(|bits| bits & CAP_IPC_LOCK != 0)
+    // The kernel honours CAP_IPC_LOCK only in the first user namespace, which maps every user.
+    let is_exempt = os::host::may_lock_any_memory()
         && read("/proc/self/uid_map").ends_with(&u32::MAX.to_string());
     match getrlimit(Resource::RLIMIT_MEMLOCK).map_or(RLIM_INFINITY, |(soft, _)| soft) {
         RLIM_INFINITY => report.ok(CHECK, "unlimited"),

@@ -11,6 +11,7 @@ use rdmacm::internal::cm::Route;
 use rdmacm::internal::diagnose::{Explain, Failure, Problem};
 use verbs::{Batch, Completion, Destination, Outcome, Region, Request};
 
+use crate::pattern::pattern;
 use crate::probe::{Probe, finding};
 
 /// A listener's private data is this, and then its port's MTU.
@@ -144,10 +145,8 @@ impl Exchange {
     /// each came, from the start.
     pub fn send(&mut self, length: usize, count: u64, window: u64) -> Result<Vec<Duration>, Fault> {
         let window = window.min(WINDOW);
-        let pattern = Vec::from_iter(
-            (0..2 * MESSAGE as u32).map(|at| (at.wrapping_mul(0x9E37_79B9) >> 24) as u8),
-        );
-        let message = |number: u64| &pattern[number as usize * 251 % MESSAGE..][..length];
+        let data = pattern(2 * MESSAGE);
+        let message = |number: u64| &data[number as usize * 251 % MESSAGE..][..length];
         let (start, mut times, mut echo) = (Instant::now(), Vec::new(), vec![0; length]);
         let (mut posted, mut completed) = (0, 0);
         while completed < count || (times.len() as u64) < count {

@@ -7,8 +7,8 @@ use abi::cma::*;
 use anyhow::{Result, ensure};
 
 use super::id::Id;
-use super::outcome::pattern;
 use super::queues::{MESSAGE, Queues};
+use crate::pattern::pattern;
 
 /// The most private data that InfiniBand and RoCE carry.
 const IN_REQUEST: usize = 56;

@@ -8,8 +8,8 @@ use anyhow::Result;
 
 use super::facts::Transport;
 use super::id::Id;
-use super::outcome::pattern;
 use super::queues::{Queues, Target};
+use crate::pattern::pattern;
 
 /// It fits into the smallest MTU.
 const DATAGRAM: usize = 200;

@@ -9,7 +9,8 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 
 use super::facts::Transport;
-use super::outcome::{begin_step, pattern};
+use super::outcome::begin_step;
+use crate::pattern::pattern;
 
 /// The host's file is not to keep this connection on TCP.
 pub const SETTINGS: [(&str, &str); 2] = [("RS_RDMA", "auto"), ("RS_PEERS", "0.0.0.0/0,[::]/0")];

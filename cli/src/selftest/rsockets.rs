@@ -8,7 +8,8 @@ use std::thread;
 use anyhow::{Result, anyhow, ensure};
 
 use super::api::*;
-use super::outcome::{conclude, pattern};
+use super::outcome::conclude;
+use crate::pattern::pattern;
 
 /// Enough round trips for the connection to be busy, and then enough bytes for its buffers to grow.
 const LENGTHS: [(usize, usize); 2] = [(100, 64), (16, 64 * 1024)];
