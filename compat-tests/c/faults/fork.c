@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "child.h"
+#include "listed.h"
 #include "support/peers.h"
 
 static struct ibv_context *parents_context;
@@ -82,6 +83,36 @@ CASE(during_first_use)
 {
 	for (head_start_ms = 0; head_start_ms < 300; head_start_ms = head_start_ms * 3 + 1)
 		CHECK(child_succeeds(fork_during_first_use));
+}
+
+static void bind_an_id(void *unused)
+{
+	(void)unused;
+	parents_context = cm_bound_id("id", RDMA_PS_TCP, address_of_client(AF_INET))->verbs;
+}
+
+static void bind_on_another_thread(void)
+{
+	struct thread thread;
+
+	if (parents_context)
+		return;
+	thread_start(&thread, bind_an_id, NULL);
+	thread_join(&thread);
+}
+
+static void listen_apart_from_the_parent(void)
+{
+	CHECK(cm_listen(RDMA_PS_TCP, address_of_server(AF_INET))->verbs != parents_context);
+	CHECK_EQ(count_with(listing_of(getpid()), "listening"), 1);
+	CHECK_EQ(count_with(listing_of(getppid()), "listening"), 0);
+}
+
+/* libc runs no handler that is registered after a fork has begun. */
+CASE(that_began_before_first_use)
+{
+	CHECK_EQ(pthread_atfork(bind_on_another_thread, NULL, NULL), 0);
+	CHECK(child_succeeds(listen_apart_from_the_parent));
 }
 
 static struct cm_pair inherited;

@@ -70,6 +70,16 @@ static void echo_in_children(int listener)
 	}
 }
 
+/* Its address. This process has made no call that starts a thread of the preload's. */
+static union address start_echo_server(void)
+{
+	int listener = bound_socket(server_address(AF_INET), SOCK_STREAM);
+
+	IN_CHILD(OK(listen(listener, 64)); echo_in_children(listener));
+	WAIT_UNTIL(get_option(listener, SOL_SOCKET, SO_ACCEPTCONN));
+	return local_name(listener);
+}
+
 static void use_sockets(union address address, bool moves)
 {
 	struct endpoint *end = endpoint_of(dial(address));
@@ -97,11 +107,41 @@ static void fork_during_first_move(union address address, int pause_ms)
 
 CASE(children_that_are_forked_during_the_first_move_are_sound)
 {
-	int listener = bound_socket(server_address(AF_INET), SOCK_STREAM);
+	union address address = start_echo_server();
 
-	IN_CHILD(OK(listen(listener, 64)); echo_in_children(listener));
-	WAIT_UNTIL(get_option(listener, SOL_SOCKET, SO_ACCEPTCONN));
-	OK(reap(IN_CHILD(fork_during_first_move(local_name(listener), 25))));
+	OK(reap(IN_CHILD(fork_during_first_move(address, 25))));
+}
+
+static int first_connection;
+
+static void move_on_another_thread(void)
+{
+	OK(task_finish(task_start(keep_busy_until_moved, first_connection)));
+}
+
+/* libc runs no handler that is registered after a fork has begun. */
+CASE(so_is_one_whose_fork_began_before_the_move)
+{
+	union address address = start_echo_server();
+
+	first_connection = dial(address);
+	OK(pthread_atfork(move_on_another_thread, NULL, NULL));
+	OK(reap(IN_CHILD(move_echoed(dial(address)))));
+}
+
+CASE(so_is_one_whose_fork_ran_no_handlers)
+{
+	union address address = start_echo_server();
+
+	move_echoed(dial(address));
+
+	pid_t child = _Fork();
+
+	if (!child) {
+		move_echoed(dial(address));
+		_exit(0);
+	}
+	OK(reap(child));
 }
 
 static long ask_for_ever(int fd)

@@ -8,12 +8,15 @@ use std::marker::PhantomData;
 use std::ptr;
 use std::sync::atomic::{AtomicU32, Ordering};
 
+use once_cell::race::OnceRef;
+
 use super::heap;
 use super::primitives::AtomicPtr;
 use super::sync::{Guard, Mutex};
 use abi::Result;
 
 static GENERATION: AtomicU32 = AtomicU32::new(0);
+static ON_CHILD: OnceRef<'static, fn()> = OnceRef::new();
 
 /// `fork` takes it for writing.
 struct ForkLock(UnsafeCell<libc::pthread_rwlock_t>);
@@ -46,7 +49,30 @@ pub fn with_fork_blocked<R>(call: impl FnOnce() -> R) -> R {
     call()
 }
 
-fn watch_forks() {
+/// Has each child call `forget`. Only the first call counts.
+pub(crate) fn on_child(forget: &'static fn()) {
+    let _ = ON_CHILD.set(forget);
+}
+
+/// Makes each [`PerProcess`] start afresh. `fork` does so itself, but `_Fork` runs no handlers.
+///
+/// # Safety
+/// The process has just been forked, and has no other thread.
+pub unsafe extern "C" fn enter_child() {
+    // SAFETY: no other thread could be using the lock.
+    unsafe { FORK_LOCK.0.get().write(libc::PTHREAD_RWLOCK_INITIALIZER) };
+    GENERATION.fetch_add(1, Ordering::Relaxed);
+    ON_CHILD.get().inspect(|forget| forget());
+}
+
+/// A fork runs no handler that is registered after it has begun, so first use would be too late.
+#[cfg(not(miri))]
+#[used]
+#[unsafe(link_section = ".init_array")]
+static AT_LOAD: extern "C" fn() = watch;
+
+/// Registers the handlers, for a constructor that may run before ours.
+pub extern "C" fn watch() {
     unsafe extern "C" fn before() {
         // SAFETY: the lock is initialised.
         unsafe { libc::pthread_rwlock_wrlock(FORK_LOCK.0.get()) };
@@ -55,14 +81,14 @@ fn watch_forks() {
         // SAFETY: `before` took it on this thread.
         unsafe { libc::pthread_rwlock_unlock(FORK_LOCK.0.get()) };
     }
-    unsafe extern "C" fn in_child() {
-        // SAFETY: the child has no other thread.
-        unsafe { FORK_LOCK.0.get().write(libc::PTHREAD_RWLOCK_INITIALIZER) };
-        GENERATION.fetch_add(1, Ordering::Relaxed);
-    }
     extern "C" fn register() {
-        // SAFETY: the handlers are never unloaded.
-        unsafe { libc::pthread_atfork(Some(before), Some(in_parent), Some(in_child)) };
+        // SAFETY: the block is freed once, and the handlers are never unloaded.
+        unsafe {
+            // A fork waits for calls that allocate, so it must lock the allocator after that.
+            // Handlers run last to first, and an allocator registers its own on first use.
+            libc::free(std::hint::black_box(libc::malloc(1)));
+            libc::pthread_atfork(Some(before), Some(in_parent), Some(enter_child));
+        }
     }
 
     // Unlike std's Once, libc's survives a fork in the middle.
@@ -123,7 +149,7 @@ impl<T: Send + Sync> PerProcess<T> {
             if let Some(value) = self.existing() {
                 return Ok(value);
             }
-            watch_forks();
+            watch();
             let abandoned = AtomicPtr::new(seen);
             let fresh =
                 heap::boxed(Stamped { generation: generation(), abandoned, value: make()? })?;

@@ -152,7 +152,10 @@ pub(super) fn fork_by(fork: impl FnOnce() -> c_int) -> c_int {
     let child = fork();
     if child == 0 {
         // SAFETY: this is the child.
-        unsafe { in_child() };
+        unsafe {
+            os::fork::enter_child();
+            in_child();
+        }
     }
     child
 }
@@ -169,6 +172,8 @@ extern "C" fn start() {
         real::look_up_all();
         look_up_hooked();
         super::exit::register();
+        // So a fork takes its lock last, after `before_fork` has had the connections' locks.
+        os::fork::watch();
         process::on_fork(lifecycle::before_fork, in_child);
         lifecycle::start();
     });

@@ -96,8 +96,9 @@ pub fn is_in_handler() -> bool {
     }
 
     let mut found: c_int = 0;
+    // Before glibc 2.35 the unwinder takes a lock of the loader's, which a child would find held.
     // SAFETY: the number outlives the call.
-    unsafe { _Unwind_Backtrace(visit, (&raw mut found).cast()) };
+    os::fork::with_fork_blocked(|| unsafe { _Unwind_Backtrace(visit, (&raw mut found).cast()) });
     found != 0
 }
 

@@ -17,7 +17,9 @@ fn find(symbol: &Symbol) -> *mut c_void {
         return global;
     }
     // SAFETY: the name is a C string.
-    symbol.within(|| unsafe { libc::dlopen(c"libibverbs.so.1".as_ptr(), libc::RTLD_NOW) })
+    let load = || unsafe { libc::dlopen(c"libibverbs.so.1".as_ptr(), libc::RTLD_NOW) };
+    // A child would find the library half loaded.
+    symbol.within(|| os::fork::with_fork_blocked(load))
 }
 
 macro_rules! verbs {

@@ -14,7 +14,7 @@ use std::sync::atomic::{
 use proto::status::{Header, LIMIT, MAGIC, NAME, Record};
 
 use crate::fd::{self, Fd};
-use crate::{checked, thread};
+use crate::{checked, fork, thread};
 use abi::{Errno, Result};
 
 const FIRST_LENGTH: usize = 1 << 14;
@@ -55,15 +55,8 @@ pub fn needs_opening() -> bool {
 
 /// Makes the table, unless there is one. Our own threads leave that to the program's.
 pub fn open() {
-    static IS_WATCHING: AtomicBool = AtomicBool::new(false);
-    extern "C" fn in_child() {
-        forget_parents();
-    }
     if needs_opening() && !thread::is_library() {
-        if !IS_WATCHING.swap(true, Relaxed) {
-            // SAFETY: the handler is never unloaded.
-            unsafe { libc::pthread_atfork(None, None, Some(in_child)) };
-        }
+        fork::on_child(&(forget_parents as fn()));
         try_to_create(false, |fd| fd);
     }
 }
