@@ -133,10 +133,6 @@ impl Transfer<'_> {
                 }
                 match attempt(transfer) {
                     Ok(Next::Retry) => {}
-                    // A write of ours can take the kernel's error, just as the reset arrives.
-                    Err(Errno::ENOTCONN) if connection.is(Flags::WAS_RESET) => {
-                        break Err(Errno::ECONNRESET);
-                    }
                     result => break result.map(drop),
                 }
             };

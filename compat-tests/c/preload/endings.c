@@ -116,13 +116,14 @@ CASE(nor_does_one_whose_buffers_are_full)
 	get_all_or_a_reset(ends.server, ends.client);
 }
 
-CASE(nor_when_the_kernels_error_has_been_taken)
+/* A write of the preload's takes the error in the same way, if the reset arrives just before it. */
+static struct connection killed_with_the_error_taken(step *last_step)
 {
 	struct connection ends = moved(open_workers_connection());
 	int process = pidfd_open(pid_of(ends.client), 0), error = 0;
 
 	worker_stop(ends.client->user);
-	run(ends.server, put_until_full, 0);
+	run(ends.server, last_step, 0);
 	worker_kill(ends.server->user);
 
 	/* A copy that no preload has seen. */
@@ -130,7 +131,39 @@ CASE(nor_when_the_kernels_error_has_been_taken)
 
 	WAIT_UNTIL(!getsockopt(copy, SOL_SOCKET, SO_ERROR, &error, &(socklen_t){ sizeof(error) }) && error);
 	worker_continue(ends.client->user);
-	run(ends.client, get_until_end, ECONNRESET);
+	return ends;
+}
+
+CASE(nor_when_the_kernels_error_has_been_taken)
+{
+	run(killed_with_the_error_taken(put_until_full).client, get_until_end, ECONNRESET);
+}
+
+static void check_like_a_reset(struct endpoint *end, size_t)
+{
+	struct timeval limit = { 1, 1 };
+	socklen_t size = sizeof(limit);
+
+	CHECK(becomes(end->fd, POLLIN | POLLOUT | POLLRDHUP | POLLHUP | POLLERR));
+	CHECK_EQ(wait_on_set(set_of(end->fd, EPOLLRDHUP)), EPOLLRDHUP | EPOLLHUP | EPOLLERR);
+	CHECK_EQ(pending_error(end->fd), ECONNRESET);
+	get_until_end(end, 0);
+	CHECK_ERRNO(send(end->fd, "", 1, MSG_NOSIGNAL), EPIPE);
+	OK(getsockopt(end->fd, SOL_SOCKET, SO_SNDTIMEO, &limit, &size));
+	CHECK(!limit.tv_sec && !limit.tv_usec);
+}
+
+CASE(a_reset_whose_error_has_been_taken_shows_in_every_call)
+{
+	run(killed_with_the_error_taken(put).client, check_like_a_reset, 0);
+}
+
+CASE(a_reset_whose_error_has_been_taken_reaches_a_child)
+{
+	struct endpoint *end = killed_with_the_error_taken(put).client;
+
+	run(end, pass_to_child, 0);
+	run(end, check_like_a_reset, 0);
 }
 
 CASE(nor_for_a_reader_that_then_turns_to_stdio)

@@ -272,7 +272,6 @@ impl Locked<'_> {
             }
             None => {
                 tcp.reset();
-                self.connection.set(Flags::WAS_RESET);
                 self.connection.watches().for_each(|watch| watch.restore());
                 claims::mark_returned(tcp);
                 self.refuse(Reason::Reset, None);
@@ -454,9 +453,6 @@ impl Locked<'_> {
         self.stop_managing();
 
         let reason = session.reason().unwrap_or(Reason::Peer);
-        if reason == Reason::Reset {
-            self.connection.set(Flags::WAS_RESET);
-        }
         self.state.failed_proofs += u8::from(session.has_risked_digests());
         if session.has_moved() {
             self.state.failed_proofs = 0;

@@ -86,8 +86,6 @@ bitflags::bitflags! {
         /// Its peer in the kernel is a relay.
         const RELAYED = 1 << 12;
         const CLOSED = 1 << 13;
-        /// A session has ended in a reset.
-        const WAS_RESET = 1 << 14;
     }
 }
 

@@ -246,12 +246,42 @@ impl Tcp {
             let _ = Some(self.unread()).filter(|&count| count > 0).map(|count| self.discard(count));
             return;
         }
-        let nowhere = libc::sockaddr { sa_family: libc::AF_UNSPEC as _, sa_data: [0; 14] };
-        // SAFETY: the size is the address's.
-        unsafe { real::connect(self.0, &nowhere, size_of_val(&nowhere) as _) };
-        // After the error it reads as ended. If the error is gone, it must stay unconnected.
+        let local = self.name();
+        self.disconnect();
+        // A write of ours takes the error of a reset that comes just before it.
+        if let (false, Ok(local)) = (has_error(), local) {
+            self.abort_a_connect(local);
+        }
+        // After the error it reads as ended. Without one, it must stay unconnected.
         if has_error() {
             let _ = self.shut_down(libc::SHUT_RDWR);
         }
+    }
+
+    fn connect(self, address: &[u8]) {
+        // SAFETY: the size is the address's.
+        unsafe { real::connect(self.0, address.as_ptr().cast(), address.len() as _) };
+    }
+
+    /// It leaves `ECONNRESET`, unless the connection had ended already.
+    fn disconnect(self) {
+        self.connect(&[0; size_of::<sockaddr>()]);
+    }
+
+    /// The only way to give a closed socket `ECONNRESET` again. The connect goes to port 0 of this
+    /// host, where nothing can listen, and a filter keeps the refusal from ending it first.
+    fn abort_a_connect(self, local: Address) {
+        let (code, at_once) = ((libc::BPF_RET | libc::BPF_K) as u16, [0_usize, 1]);
+        let drop_all = libc::sock_filter { code, jt: 0, jf: 0, k: 0 };
+        let program = libc::sock_fprog { len: 1, filter: (&raw const drop_all).cast_mut() };
+        let (filter, size) = ((&raw const program).cast(), size_of_val(&program) as _);
+        let timeout: [usize; 2] = self.option(SOL_SOCKET, libc::SO_SNDTIMEO).unwrap_or_default();
+        // SAFETY: the size is the program's, and the kernel copies its one instruction.
+        unsafe { real::setsockopt(self.0, SOL_SOCKET, libc::SO_ATTACH_FILTER, filter, size) };
+        self.set(SOL_SOCKET, libc::SO_SNDTIMEO, at_once);
+        self.connect(local.with_port(0).bytes());
+        self.disconnect();
+        self.set(SOL_SOCKET, libc::SO_SNDTIMEO, timeout);
+        self.set(SOL_SOCKET, libc::SO_DETACH_FILTER, 0);
     }
 }
