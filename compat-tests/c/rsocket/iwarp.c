@@ -1,4 +1,7 @@
 /* What is particular to iWARP, which runs over TCP. Both ends are on loopback. */
+#include <sched.h>
+
+#include "child.h"
 #include "machine.h"
 #include "support/mock.h"
 
@@ -98,6 +101,40 @@ CASE(the_server_may_speak_to_a_client_that_never_does)
 
 	send_text(mock_join(mock, listener), "hello");
 	WAIT_UNTIL(!strcmp(mock->memory.buffer, "hello"));
+}
+
+static void set_policy(int policy)
+{
+	OK(sched_setscheduler(0, policy, &(struct sched_param){ policy == SCHED_FIFO }));
+}
+
+static void send_once(int fd)
+{
+	send_text(fd, "early");
+}
+
+/* The library's threads inherit the policies, so the client runs before the accept has returned. */
+static void serve_a_faster_client(void)
+{
+	set_policy(SCHED_FIFO);
+
+	struct peer peer = peer_fork(send_once);
+
+	set_policy(SCHED_IDLE);
+	CHECK(receives(peer_accept(peer), "early"));
+	peer_kill(peer);
+}
+
+CASE(what_is_sent_during_the_accept_arrives)
+{
+	machine_run("echo full >/sys/kernel/debug/sched/preempt");
+	machine_run("echo 0 >/sys/devices/system/cpu/cpu1/online");
+
+	bool arrives = child_succeeds(serve_a_faster_client);
+
+	machine_run("echo 1 >/sys/devices/system/cpu/cpu1/online");
+	machine_run("echo voluntary >/sys/kernel/debug/sched/preempt");
+	CHECK(arrives);
 }
 
 CASE(a_chosen_port_is_one_that_tcp_has_free)

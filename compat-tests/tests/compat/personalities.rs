@@ -65,6 +65,8 @@ const ROWS: &[(&str, Under)] = &[
     ("rsocket::handshakes", Under::OneOfEach),
     ("rsocket::iomaps", Under::AllUnlessQuick),
     ("rsocket::iwarp", Under::Only(&["cxgb4"])),
+    // It is about Soft-iWARP's own accept.
+    ("rsocket::iwarp::what_is_sent_during", NONE),
     ("rsocket::like_tcp", Under::Only(&["bnxt_re", "cxgb4", "erdma"])),
     ("rsocket::limits", Under::OneOfEach),
     ("rsocket::settings", Under::OneOfEach),

@@ -227,7 +227,7 @@ impl Machine {
         Ok(())
     }
 
-    /// Work finishes in the order in which it was given out.
+    /// Work finishes in the order in which it was given out, except that a read may be late.
     pub fn finished(&mut self, receipt: Receipt) {
         self.flight.finish(receipt);
         self.outbound.deliver(receipt.ring_bytes);
@@ -358,9 +358,13 @@ impl Machine {
     /// Work that only the peer's adapter answers: an empty write, or a read of one byte. iWARP needs
     /// the read, since there a write is complete once TCP has it.
     pub fn probe(&mut self) -> Option<Work> {
-        let payload = if self.peer.answers_reads { Payload::Read } else { Payload::None };
         let target = self.peer.table.part(0, self.peer.answers_reads.into());
-        self.flight.has_room().then(|| self.started(Work::new(payload, target, None)))
+        self.flight.has_room().then(|| match self.peer.answers_reads {
+            true => {
+                Work { receipt: self.flight.start_read(), ..Work::new(Payload::Read, target, None) }
+            }
+            false => self.started(Work::new(Payload::None, target, None)),
+        })
     }
 
     /// A message that says only that this end is connected. It takes no credit.

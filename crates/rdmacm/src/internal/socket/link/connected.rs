@@ -34,6 +34,8 @@ const SCRATCH_SIZE: usize = 32;
 const WORD: usize = size_of::<u32>();
 /// In a completion's id, beside the receive's slot. Otherwise the id is a receipt.
 const RECEIVE: u64 = 1 << 63;
+/// Beside a receipt's two counts.
+const READ: u64 = 1 << 62;
 
 /// The QP is dropped first, so that the adapter is done with the memory.
 pub struct Link {
@@ -241,7 +243,8 @@ impl Link {
 
         let id = work.receipt.map(|it| u64::from(it.works) << 32 | u64::from(it.ring_bytes));
         if work.payload == Payload::Read {
-            return self.qp.post(id, [Request { data, to: Destination::Read(work.target) }]);
+            let read = Request { data, to: Destination::Read(work.target) };
+            return self.qp.post(id.map(|id| id | READ), [read]);
         }
         let write = |immediate| Request { data, to: Destination::Memory(work.target, immediate) };
         let word = work.message.map(|it| it.encode());
@@ -267,9 +270,11 @@ impl Link {
         let (is_receive, slot) = (id & RECEIVE != 0, id & !RECEIVE);
         match outcome {
             Outcome::Failed(status) => Completed::Failed { status, is_receive },
-            _ if !is_receive => {
-                Completed::Work(Receipt { works: (id >> 32) as u32, ring_bytes: id as u32 })
-            }
+            _ if !is_receive => Completed::Work(Receipt {
+                works: ((id & !READ) >> 32) as u32,
+                ring_bytes: id as u32,
+                is_read: id & READ != 0,
+            }),
             Outcome::Received { immediate: Some(word), .. } => Completed::Message { word, slot },
             Outcome::Received { length, .. } if self.is_iwarp && length as usize == WORD => {
                 Completed::Message { word: self.outbound.base().load(self.slot_at(slot)), slot }

@@ -408,7 +408,7 @@ fn progress_of(transport: &Transport) -> Progress {
     let machine = transport.machine();
     Progress {
         works_started: machine.flight().started(),
-        works_finished: machine.flight().finished(),
+        works_finished: machine.flight().finished_in_order(),
         bytes_accepted: machine.outbound.accepted(),
     }
 }

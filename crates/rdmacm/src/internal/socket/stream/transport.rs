@@ -567,7 +567,7 @@ impl Transport {
     pub fn maintain(&mut self, now: Instant) -> Option<Instant> {
         if !self.opening.is_over() {
             self.drain();
-            if self.opening.check(self.machine.flight().finished() > 0, now) {
+            if self.opening.check(self.machine.flight().finished_in_order() > 0, now) {
                 self.greet();
             }
         }
