@@ -4,7 +4,7 @@ mod daemons;
 mod row;
 mod table;
 
-use crate::{Command, Handle, Library, Machine, Node, Process, build, paths, upstream65};
+use crate::{Command, Handle, Kind, Library, Machine, Node, Process, build, paths, upstream65};
 use anyhow::{Result, ensure};
 pub use daemons::{daemons, server_files};
 pub use row::{DEFAULT, Ends, Program, Ready};
@@ -29,6 +29,7 @@ pub fn run_within(
         (prepare(machine, program.server)?, prepare(machine, program.client)?);
     let modules = [
         program.listens_twice.then_some("second_listen.so"),
+        (machine.kind == Kind::Iwarp).then_some("joint_start.so"),
         program.disconnects_jointly.then_some("joint_disconnect.so"),
     ];
     for module in modules.into_iter().flatten().map(build::compiled) {

@@ -3,6 +3,7 @@
 use super::{Body, Fixture, LIMIT, PREFIX};
 use crate::runner::Case;
 use anyhow::{Result, ensure};
+use compat_tests::build::compiled;
 use compat_tests::{Command, Kind, Library, Machine};
 
 static EXAMPLES: Fixture = Fixture::new(
@@ -39,7 +40,12 @@ fn converse(machine: &mut Machine, build: &str, on: fn(Command) -> Result<Comman
     let directory = EXAMPLES.get()?.join(build);
     let address = machine.setting("COMPAT_SERVER_ADDR")?;
     let [server, client] = ["server", "client"].map(|program| {
-        on(Command::new([&directory.join(program).display().to_string(), &address, "7471"]))
+        let file = directory.join(program).display().to_string();
+        let command = Command::new([&file, &address, "7471"]);
+        on(match machine.kind {
+            Kind::Iwarp => command.preload(&compiled("joint_start.so")),
+            _ => command,
+        })
     });
     let node = machine.server();
     let server = node.start(server?)?;
