@@ -39,6 +39,12 @@ selftest() {
     return $status
 }
 
+# Holds a tenth of the TCP ports that the kernel chooses from, until the case ends.
+hold_tcp_ports() {
+    read -r < <(perl -MSocket -e 'for (@held[1..2800]) { socket $_, AF_INET, SOCK_STREAM, 0; bind $_, pack_sockaddr_in 0, INADDR_ANY }
+        $| = 1; print "held\n"; close STDERR; sleep')
+}
+
 own_nodes() { cp -a /dev/infiniband /run && mount --bind /run/infiniband /dev/infiniband; }
 
 # Lets anyone reach the command and the nodes.

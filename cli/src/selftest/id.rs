@@ -1,14 +1,16 @@
 //! An id of the C library, with a channel that only its requests share.
 
 use std::ffi::CStr;
-use std::net::{IpAddr, SocketAddr};
-use std::ptr::null_mut;
+use std::io::ErrorKind;
+use std::net::{IpAddr, SocketAddr, TcpListener};
+use std::ptr::{null, null_mut};
 
 use abi::address::sockaddr_storage;
 use abi::cma::*;
 use anyhow::{Result, anyhow, ensure};
 use os::poll;
-use zerocopy::FromZeros;
+use proto::address::Address;
+use zerocopy::{FromZeros, IntoBytes};
 
 use super::api::*;
 use super::outcome::begin_step;
@@ -35,10 +37,17 @@ impl Id {
         Ok(Self(id))
     }
 
-    /// On a port that the kernel chooses.
+    /// On a port that the kernel chooses. Soft-iWARP needs it to be free in TCP as well.
     pub fn bound(address: IpAddr, space: rdma_port_space) -> Result<Self> {
-        let id = Self::new(space)?;
-        unsafe { rdma_bind_addr(id.0, &name_of(SocketAddr::new(address, 0))) }.map(|_| id)
+        loop {
+            let id = Self::new(space)?;
+            unsafe { rdma_bind_addr(id.0, &name_of(SocketAddr::new(address, 0))) }?;
+            let port = Address::from_bytes(id.address().as_bytes()).map_or(0, |it| it.port());
+            match TcpListener::bind((address, port)) {
+                Err(error) if error.kind() == ErrorKind::AddrInUse => id.destroy()?,
+                _ => return Ok(id),
+            }
+        }
     }
 
     pub fn listening(address: IpAddr, space: rdma_port_space) -> Result<Self> {
@@ -52,9 +61,8 @@ impl Id {
 
     /// An id with a route from the address to this one.
     pub fn client(&self, address: IpAddr) -> Result<Self> {
-        let client = Self::new(unsafe { (*self.0).ps })?;
-        let source = name_of(SocketAddr::new(address, 0));
-        unsafe { rdma_resolve_addr(client.0, &source, &self.address(), RESOLVE_TIMEOUT_MS) }?;
+        let client = Self::bound(address, unsafe { (*self.0).ps })?;
+        unsafe { rdma_resolve_addr(client.0, null(), &self.address(), RESOLVE_TIMEOUT_MS) }?;
         client.expect(RDMA_CM_EVENT_ADDR_RESOLVED)?;
         unsafe { rdma_resolve_route(client.0, RESOLVE_TIMEOUT_MS) }?;
         client.expect(RDMA_CM_EVENT_ROUTE_RESOLVED).map(|_| client)

@@ -96,7 +96,7 @@ const SELFTEST: &[Row] = &[
 ];
 
 #[rustfmt::skip]
-const SELFTEST_ON_IWARP: Row = ("passes", "selftest 192.0.2.1", &["driver         siw", "iWARP", "connections    ok\nprivate data   ok\nrejects        ok\n\
+const SELFTEST_ON_IWARP: Row = ("passes", "hold_tcp_ports; selftest 192.0.2.1", &["driver         siw", "iWARP", "connections    ok\nprivate data   ok\nrejects        ok\n\
     datagrams      skip", "multicast      skip", "rsockets       ok\npreload        skip", "private\nstatus 0"]);
 
 /// These leave the network as it was.
