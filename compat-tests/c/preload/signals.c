@@ -210,6 +210,37 @@ CASE(a_handler_forks)
 	stop_alarms();
 }
 
+static int forks_to_interrupt;
+
+static void raise_if_wanted(void)
+{
+	if (forks_to_interrupt && forks_to_interrupt--)
+		raise(SIGUSR2);
+}
+
+static void register_first(void)
+{
+	OK(pthread_atfork(NULL, raise_if_wanted, NULL));
+}
+
+/* So the signal comes when a real one would: after the system call, and before the preload's handler. */
+static __attribute__((used, section(".preinit_array"))) void (*const at_start)(void) = register_first;
+
+static void fork_and_reap(int)
+{
+	OK(reap(IN_CHILD(_exit(0))));
+}
+
+CASE(a_handler_forks_in_the_middle_of_a_fork)
+{
+	signal(SIGUSR2, fork_and_reap);
+	forks_to_interrupt = 1;
+	for (int i = 0; i < 3; i++)
+		fork_and_reap(0);
+	OK(forks_to_interrupt);
+	moved_end(dial_echo());
+}
+
 static void close_in_handler(void)
 {
 	stop_alarms();

@@ -3,7 +3,7 @@
 //! A child cannot use its parent's channels or contexts, and threads that did not follow it may
 //! have held their locks. So it abandons them.
 
-use std::cell::UnsafeCell;
+use std::cell::{Cell, UnsafeCell};
 use std::marker::PhantomData;
 use std::ptr;
 use std::sync::atomic::{AtomicU32, Ordering};
@@ -26,6 +26,11 @@ unsafe impl Sync for ForkLock {}
 
 static FORK_LOCK: ForkLock = ForkLock(UnsafeCell::new(libc::PTHREAD_RWLOCK_INITIALIZER));
 
+thread_local! {
+    /// How many forks this thread is in. A signal handler may fork in the middle of one.
+    static FORKS: Cell<u32> = const { Cell::new(0) };
+}
+
 /// How many forks lie between this process and the one that first used the library.
 pub fn generation() -> u32 {
     GENERATION.load(Ordering::Relaxed)
@@ -43,9 +48,8 @@ pub fn with_fork_blocked<R>(call: impl FnOnce() -> R) -> R {
     }
 
     // SAFETY: the lock is initialised.
-    let code = unsafe { libc::pthread_rwlock_rdlock(FORK_LOCK.0.get()) };
-    // It fails in a fork handler, where this thread has the lock for writing.
-    let _guard = (code == 0).then(|| ReadGuard);
+    let lock = || unsafe { libc::pthread_rwlock_rdlock(FORK_LOCK.0.get()) == 0 };
+    let _guard = (FORKS.get() == 0 && lock()).then(|| ReadGuard);
     call()
 }
 
@@ -61,6 +65,7 @@ pub(crate) fn on_child(forget: &'static fn()) {
 pub unsafe extern "C" fn enter_child() {
     // SAFETY: no other thread could be using the lock.
     unsafe { FORK_LOCK.0.get().write(libc::PTHREAD_RWLOCK_INITIALIZER) };
+    FORKS.set(0);
     GENERATION.fetch_add(1, Ordering::Relaxed);
     ON_CHILD.get().inspect(|forget| forget());
 }
@@ -74,12 +79,17 @@ static AT_LOAD: extern "C" fn() = watch;
 /// Registers the handlers, for a constructor that may run before ours.
 pub extern "C" fn watch() {
     unsafe extern "C" fn before() {
-        // SAFETY: the lock is initialised.
-        unsafe { libc::pthread_rwlock_wrlock(FORK_LOCK.0.get()) };
+        if FORKS.replace(FORKS.get() + 1) == 0 {
+            // SAFETY: the lock is initialised.
+            unsafe { libc::pthread_rwlock_wrlock(FORK_LOCK.0.get()) };
+        }
     }
     unsafe extern "C" fn in_parent() {
-        // SAFETY: `before` took it on this thread.
-        unsafe { libc::pthread_rwlock_unlock(FORK_LOCK.0.get()) };
+        if FORKS.get() == 1 {
+            // SAFETY: `before` took it on this thread.
+            unsafe { libc::pthread_rwlock_unlock(FORK_LOCK.0.get()) };
+        }
+        FORKS.set(FORKS.get().saturating_sub(1));
     }
     extern "C" fn register() {
         // SAFETY: the block is freed once, and the handlers are never unloaded.
