@@ -32,6 +32,4 @@ done
         esac
     done
 } | ip -batch -
-# Soft-iWARP cannot use a port that an earlier case's TCP connection has left in TIME_WAIT.
-[ "$driver" != siw ] || echo 0 >/proc/sys/net/ipv4/tcp_max_tw_buckets
 rdma link add "$COMPAT_DEVICE" type "$driver" netdev "$COMPAT_NETDEV"

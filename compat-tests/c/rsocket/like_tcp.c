@@ -159,8 +159,12 @@ static void connect_ends(struct connection *it)
 	it->ends[0] = it->calls->socket(AF_INET, SOCK_STREAM, 0);
 	OK(it->calls->connect(it->ends[0], &address.any, size));
 	it->ends[1] = it->calls->accept(it->listener, NULL, NULL);
-	for (int end = 0; end < 2; end++)
+	for (int end = 0; end < 2; end++) {
 		OK(it->calls->setsockopt(it->ends[end], IPPROTO_TCP, TCP_NODELAY, &(int){ 1 }, sizeof(int)));
+		/* Otherwise its TIME_WAIT would keep the port from a later case on Soft-iWARP. */
+		if (it->calls == &kernel_calls)
+			OK(setsockopt(it->ends[end], SOL_SOCKET, SO_REUSEADDR, &(int){ 1 }, sizeof(int)));
+	}
 }
 
 static void compare_step(struct connection *tcp, struct connection *rdma, struct step step, int position)
