@@ -115,13 +115,42 @@ struct ibv_ah *ibv_create_ah(struct ibv_pd *pd, struct ibv_ah_attr *attr)
 	return handle;
 }
 
-CASE(address_handles_are_made_one_at_a_time)
+enum { SENDERS = 8 };
+
+static void send_in_pairs(void)
 {
-	int ends[8];
+	int ends[SENDERS];
 
 	for (int i = 0; i < COUNT(ends); i++)
 		ends[i] = bound_socket(server_address(AF_INET), SOCK_DGRAM);
 	for (int i = 0; i < COUNT(ends); i++)
 		CHECK_EQ(send_datagram(ends[i], ends[i ^ 1], "x", 1), 1);
-	WAIT_UNTIL(handles_made >= COUNT(ends));
+}
+
+CASE(address_handles_are_made_one_at_a_time)
+{
+	send_in_pairs();
+	WAIT_UNTIL(handles_made >= SENDERS);
+}
+
+static bool checks_last;
+
+static void check_no_handle_is_under_way(int, void *)
+{
+	CHECK_EQ(handles_under_way, 0);
+}
+
+/* A handler that is registered here runs after every library's destructor. */
+static void __attribute__((destructor)) register_last_check(void)
+{
+	if (checks_last)
+		OK(on_exit(check_no_handle_is_under_way, NULL));
+}
+
+/* libnl also aborts if it is used after its destructors. */
+CASE(no_address_handle_is_made_during_the_exit)
+{
+	send_in_pairs();
+	WAIT_UNTIL(handles_under_way || handles_made);
+	checks_last = true;
 }

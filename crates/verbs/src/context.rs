@@ -1,13 +1,12 @@
-//! An open device, and its domains and address handles.
+//! An open device, and its domains.
 
 use std::ffi::c_int;
 
 use abi::verbs::*;
 use abi::{Errno, Result};
 use os::fd::{self, format_path};
-use os::fork::{self, PerProcess};
+use os::fork;
 use os::heap::Shared;
-use os::sync::Mutex;
 use zerocopy::FromZeros;
 
 use crate::bindings::*;
@@ -119,30 +118,5 @@ impl Xrcd {
 
     pub fn as_ptr(&self) -> *mut ibv_xrcd {
         self.xrcd.as_ptr()
-    }
-}
-
-/// Where datagrams go. Keep it until the sends that use it are complete.
-pub struct AddressHandle {
-    ah: Owned<ibv_ah>,
-    pd: Pd,
-}
-
-impl AddressHandle {
-    /// On RoCE it can wait for the neighbour.
-    pub fn new(pd: &Pd, mut attr: ibv_ah_attr) -> Result<Self> {
-        // Some RoCE providers find the neighbour through libnl's global caches, and libnl aborts
-        // the process if two threads do so at once.
-        static NEIGHBOUR_LOOKUP: PerProcess<Mutex<()>> = PerProcess::new();
-        let _alone = NEIGHBOUR_LOOKUP.lock()?;
-        // SAFETY: the domain is alive, and is dropped after the handle.
-        let ah = unsafe { Owned::create(|| ibv_create_ah(pd.as_ptr(), &mut attr)) }?;
-        Ok(Self { ah, pd: pd.clone() })
-    }
-
-    /// A provider takes any handle for one of its own, so another device's is refused.
-    pub(crate) fn as_ptr_for(&self, context: &Context) -> Result<*mut ibv_ah> {
-        let is_same = self.pd.context().as_ptr() == context.as_ptr();
-        if is_same { Ok(self.ah.as_ptr()) } else { Err(Errno::EINVAL) }
     }
 }

@@ -5,6 +5,7 @@
 
 #![allow(unsafe_code)]
 
+mod address_handle;
 mod bindings;
 mod channel;
 mod context;
@@ -20,8 +21,9 @@ pub mod raw;
 pub mod siw;
 mod work;
 
+pub use address_handle::AddressHandle;
 pub use channel::CompletionChannel;
-pub use context::{AddressHandle, Context, Pd, Xrcd};
+pub use context::{Context, Pd, Xrcd};
 pub use cq::{Batch, Completion, CompletionQueue, Outcome};
 pub use device::{Device, DeviceList, Name};
 pub use memory::{Local, Mr, ProgramMemory, Region};

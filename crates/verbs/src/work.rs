@@ -2,7 +2,7 @@
 
 use proto::stream::wire::Extent;
 
-use crate::context::AddressHandle;
+use crate::address_handle::AddressHandle;
 use crate::memory::Local;
 
 #[derive(Clone, Copy)]
