@@ -10,9 +10,9 @@ use std::sync::atomic::{AtomicU32, Ordering};
 
 use once_cell::race::OnceRef;
 
-use super::heap;
 use super::primitives::AtomicPtr;
 use super::sync::{Guard, Mutex};
+use super::{heap, signal};
 use abi::Result;
 
 static GENERATION: AtomicU32 = AtomicU32::new(0);
@@ -49,8 +49,12 @@ pub fn with_fork_blocked<R>(call: impl FnOnce() -> R) -> R {
 
     // SAFETY: the lock is initialised.
     let lock = || unsafe { libc::pthread_rwlock_rdlock(FORK_LOCK.0.get()) == 0 };
-    let _guard = (FORKS.get() == 0 && lock()).then(|| ReadGuard);
-    call()
+    // A handler that forked here would wait for its own thread, and one that jumped out would
+    // leave the lock held.
+    signal::with_blocked(&signal::FAULTS, || {
+        let _guard = (FORKS.get() == 0 && lock()).then(|| ReadGuard);
+        call()
+    })
 }
 
 /// Has each child call `forget`. Only the first call counts.

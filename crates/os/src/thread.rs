@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 use std::ffi::{CStr, c_int, c_uint, c_void};
-use std::mem::{MaybeUninit, zeroed};
+use std::mem::MaybeUninit;
 use std::ptr;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicU64};
@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use super::fd::{self, Fd};
 use super::fork::PerProcess;
-use super::{checked, heap};
+use super::{checked, heap, signal};
 use abi::{Errno, Result};
 
 /// How often a process whose main thread has left looks for the program's other threads.
@@ -151,14 +151,12 @@ pub fn spawn<F: FnOnce() + Send + 'static>(name: &'static CStr, body: F) -> Resu
     census.has_spawned.store(true, SeqCst);
     start_watcher(census);
     let argument = Box::into_raw(heap::boxed((name, (census, is_isolated(), body)))?);
-    // SAFETY: each value is filled before it is read, and this thread's mask is put back.
+    // SAFETY: the thread's id is filled before it is read, and the box has one owner.
     unsafe {
-        let (mut all, mut before, mut thread) = (zeroed(), zeroed(), MaybeUninit::uninit());
-        libc::sigfillset(&mut all);
-        libc::pthread_sigmask(libc::SIG_SETMASK, &all, &mut before);
-        let code =
-            libc::pthread_create(thread.as_mut_ptr(), ptr::null(), start::<F>, argument.cast());
-        libc::pthread_sigmask(libc::SIG_SETMASK, &before, ptr::null_mut());
+        let mut thread = MaybeUninit::uninit();
+        let code = signal::with_blocked(&[], || {
+            libc::pthread_create(thread.as_mut_ptr(), ptr::null(), start::<F>, argument.cast())
+        });
         if code != 0 {
             drop(Box::from_raw(argument));
             // A socket call's EAGAIN would mean something else.

@@ -7,6 +7,7 @@ use std::ffi::c_int;
 use std::io::{Read, pipe};
 use std::os::fd::AsRawFd;
 use std::panic::catch_unwind;
+use std::sync::atomic::{AtomicI32, Ordering};
 use std::time::Instant;
 
 use zerocopy::FromBytes;
@@ -83,6 +84,28 @@ fn a_panic_leaves_cancellation_enabled() {
     // SAFETY: `state` is writable.
     unsafe { pthread_setcancelstate(0, &mut state) };
     assert_eq!(state, 0);
+}
+
+#[test]
+fn a_handler_that_forks_waits_until_fork_is_unblocked() {
+    static STATUS: AtomicI32 = AtomicI32::new(-1);
+    extern "C" fn fork_and_wait(_: c_int) {
+        // SAFETY: a handler may make these calls.
+        unsafe {
+            match libc::fork() {
+                0 => libc::_exit(0),
+                child => libc::waitpid(child, STATUS.as_ptr(), 0),
+            };
+        }
+    }
+    // SAFETY: no other test uses the signal, or the timer that ends a deadlock.
+    unsafe {
+        libc::signal(libc::SIGUSR1, fork_and_wait as *const () as libc::sighandler_t);
+        libc::alarm(60);
+        fork::with_fork_blocked(|| libc::raise(libc::SIGUSR1));
+        libc::alarm(0);
+    }
+    assert_eq!(STATUS.load(Ordering::Relaxed), 0);
 }
 
 #[test]
