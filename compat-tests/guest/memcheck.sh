@@ -8,6 +8,6 @@ set -euo pipefail
 symbols=/usr/lib/debug/.build-id/${BASH_REMATCH[1]}/${BASH_REMATCH[2]}.debug
 [ ! -e "$symbols" ] || mount --bind /dev/null "$symbols"
 
-LD_PRELOAD=$LIBRARY exec valgrind --quiet --log-fd=1 --error-exitcode=99 --suppressions="${0%.sh}.supp" \
+LD_PRELOAD=$PRELOADS exec valgrind --quiet --log-fd=1 --error-exitcode=99 --suppressions="${0%.sh}.supp" \
     --leak-check=full --show-leak-kinds=definite --errors-for-leak-kinds=definite \
     --run-libc-freeres=no --read-inline-info=no --vgdb=no --smc-check=none "$@"

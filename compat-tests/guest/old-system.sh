@@ -8,7 +8,7 @@ dist=$1 stack=$2 root=/run/old
 shift 2
 
 mount --mkdir -t tmpfs old $root
-for directory in /dev /proc /sys "$stack"; do mount --mkdir --rbind "$directory" "$root$directory"; done
+for directory in /dev /proc /sys "$stack" "$dist"; do mount --mkdir --rbind "$directory" "$root$directory"; done
 mount --mkdir --bind "$dist" $root/dist
 mount --mkdir --bind "$dist/sysroot/lib64" $root/lib64
 chroot=$(command -v chroot)

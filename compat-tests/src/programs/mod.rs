@@ -31,6 +31,7 @@ pub fn run_within(
         program.listens_twice.then_some("second_listen.so"),
         (machine.kind == Kind::Iwarp).then_some("joint_start.so"),
         program.disconnects_jointly.then_some("joint_disconnect.so"),
+        program.leaves_event_thread.then_some("event_thread.so"),
     ];
     for module in modules.into_iter().flatten().map(build::compiled) {
         (server, client) = (server.preload(&module), client.preload(&module));

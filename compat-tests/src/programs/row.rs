@@ -38,6 +38,8 @@ pub struct Program {
     /// Neither end disconnects until both are about to: see `c/joint_disconnect.c`. For programs
     /// where one end may disconnect while the other waits for a send's completion.
     pub disconnects_jointly: bool,
+    /// It destroys its channel without stopping the thread that reads it: see `c/event_thread.c`.
+    pub leaves_event_thread: bool,
     /// It is a TCP program, which runs under the library's `librspreload.so`.
     pub preloads_sockets: bool,
     /// The runs on the main machine.
@@ -57,6 +59,7 @@ pub const DEFAULT: Program = Program {
     packets: 0,
     listens_twice: false,
     disconnects_jointly: false,
+    leaves_event_thread: false,
     preloads_sockets: false,
     ends: MIX_A,
     elsewhere: &[],

@@ -18,6 +18,7 @@ macro_rules! rping {
             ),
             server_says: &["rdma-ping-4: "],
             client_says: &["rdma-ping-4: "],
+            leaves_event_thread: true,
             ..DEFAULT
         }
     };

@@ -17,12 +17,14 @@ fn run(machine: &mut Machine) -> Result<()> {
     let address = machine.setting("COMPAT_SERVER_ADDR")?;
     let rping = |role| ["rping", role, "-a", &address, "-C", "5", "-V"];
     let node = machine.server();
+    let library = Library::Preloaded.file()?.display().to_string();
+    let for_rping = format!("{} {library}", build::compiled("event_thread.so").display());
     let differential =
-        start(node, [&*build::compiled("memcheck").to_string_lossy(), "every_case"])?;
-    let server = start(node, rping("-s"))?;
+        start(node, &library, [&*build::compiled("memcheck").to_string_lossy(), "every_case"])?;
+    let server = start(node, &for_rping, rping("-s"))?;
     let listens = node.watch(server, LIMIT, |server| server.stderr.contains(": listening"))?;
     ensure!(listens, "rping never listened");
-    let client = start(node, rping("-c"))?;
+    let client = start(node, &for_rping, rping("-c"))?;
     for process in [differential, client, server] {
         let log = &node.wait(process, LIMIT)?.check()?.stderr;
         ensure!(log.contains(": connected"), "it made no connection on our library");
@@ -31,10 +33,10 @@ fn run(machine: &mut Machine) -> Result<()> {
 }
 
 /// The log shows whose library runs. The witness would load a second libc, which defeats valgrind.
-fn start<const N: usize>(node: &mut Node, argv: [&str; N]) -> Result<Handle> {
+fn start<const N: usize>(node: &mut Node, preloads: &str, argv: [&str; N]) -> Result<Handle> {
     let script = paths::source("guest/memcheck.sh");
     let mut command = Command::new([&*script.to_string_lossy()].into_iter().chain(argv))
-        .env("LIBRARY", Library::Preloaded.file()?.display())
+        .env("PRELOADS", preloads)
         .env("RDMACM_LOG", "info");
     command.private_run = true;
     node.start(command)

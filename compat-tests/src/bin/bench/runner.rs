@@ -142,6 +142,7 @@ fn attempt(machine: &mut Machine, work: &Work, library: Library) -> Result<Strin
         packets: work.packets,
         preloads_sockets: work.preloads_sockets,
         listens_twice: work.listens_twice,
+        leaves_event_thread: work.leaves_event_thread,
         ..programs::DEFAULT
     };
     let library = if work.is_rust() { Library::Crate } else { library };

@@ -9,6 +9,7 @@ pub struct Work {
     pub on_tcp: bool,
     pub server_stays: bool,
     pub listens_twice: bool,
+    pub leaves_event_thread: bool,
     pub preloads_sockets: bool,
     /// The least number of RDMA packets, for work that could have used TCP.
     pub packets: u64,
@@ -113,7 +114,9 @@ pub fn perftest(program: &str, size: u32, options: &str, column: usize) -> Figur
 
 pub fn rping() -> Figure {
     let client = "{BENCH}/pace stdbuf -oL rping -c -a {SERVER_ADDR} -C 200 -v";
-    Figure::new("rping -s -a {SERVER_ADDR} -C 200", client, "us", 1)
+    let mut figure = Figure::new("rping -s -a {SERVER_ADDR} -C 200", client, "us", 1);
+    figure.work.leaves_event_thread = true;
+    figure
 }
 
 pub fn redis(clients: u32) -> Figure {

@@ -16,7 +16,9 @@ static DIST: Fixture = Fixture::new(
     tar -xf "$OUT"/librdmacm-rs-*-"$arch".tar.gz -C "$OUT"
     mv "$OUT"/librdmacm-rs-*-"$arch" "$OUT/moved"
     ln -s "$(scripts/conda-package.sh sysroot_linux-64=2.28)"/*/sysroot "$OUT/sysroot"
-    "${CARGO_TARGET_DIR:-target}/$arch-unknown-linux-gnu/linker/gcc" -o "$OUT/spawn" compat-tests/tests/compat/packaging/spawn.c
+    old_cc=${CARGO_TARGET_DIR:-target}/$arch-unknown-linux-gnu/linker/gcc
+    "$old_cc" -o "$OUT/spawn" compat-tests/tests/compat/packaging/spawn.c
+    "$old_cc" -D_GNU_SOURCE -shared -fPIC -o "$OUT/event_thread.so" compat-tests/c/event_thread.c -ldl
     "#,
 );
 
@@ -71,6 +73,7 @@ fn on_old_system(machine: &mut Machine, text: &str, says: &[&str]) -> Result<()>
 
 fn rping(machine: &mut Machine) -> Result<()> {
     let text = r#"
+        export LD_PRELOAD=$DIST/event_thread.so
         old rdmacm run -- rping -s -a 192.0.2.1 -C 3 -V >/dev/null &
         until rdma resource show cm_id | grep LISTEN >/dev/null; do kill -0 $!; done
         grep -oE '(libc-|libibverbs\.|librdmacm\.).*' "/proc/$(pgrep -x rping)/maps" | sort -u
