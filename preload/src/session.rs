@@ -7,6 +7,7 @@ use abi::{Errno, Result};
 use libc::{POLLHUP, POLLIN, POLLOUT, POLLPRI, POLLRDHUP, SOL_SOCKET};
 use os::pages::Pages;
 use os::time::now_ms;
+use proto::migration::quiet::quiet_for;
 use proto::migration::wire::FRAME_SIZE;
 use proto::migration::{Cause, Effects, Facts, Migration, Phase, Route, WINDOW, Wish, Write};
 
@@ -51,7 +52,8 @@ pub struct Session {
     /// The counts whose standing still we time, each with when it last moved.
     acked: (u64, u64),
     moved: (u64, u64),
-    arrived: (u64, u64),
+    /// Likewise for TCP's arrivals, while the peer has room to send.
+    quiet: Option<(u64, u64)>,
     reason: Option<Reason>,
     /// It was begun by a relative that has died.
     is_resumed: bool,
@@ -77,7 +79,7 @@ impl Session {
             since: now,
             acked: (0, now),
             moved: (0, now),
-            arrived: (0, now),
+            quiet: None,
             reason: None,
             is_resumed: machine.wish().is_some(),
             has_moved: false,
@@ -338,7 +340,7 @@ impl<'a> Driver<'a> {
         if phase != Phase::Draining {
             session.since = now;
         }
-        (session.acked.1, session.moved.1, session.arrived.1) = (now, now, now);
+        (session.acked.1, session.moved.1, session.quiet) = (now, now, None);
         session.has_offered |= phase == Phase::Offered;
         session.has_moved |= phase == Phase::Rdma;
         session.news = !0;
@@ -346,6 +348,7 @@ impl<'a> Driver<'a> {
 
     /// Also says whether the socket has failed, so that a write would only take its error away.
     fn observe<'h>(&mut self, head: &'h mut [u8]) -> (Facts<'h>, bool) {
+        let caught_up = CAUGHT_UP.load(Ordering::Relaxed);
         let (phase, now, events) = (self.machine().phase(), now_ms(), self.tcp.events());
         let counts =
             matches!(phase, Phase::Linked | Phase::Draining | Phase::Stripping | Phase::Owing);
@@ -368,9 +371,9 @@ impl<'a> Driver<'a> {
             self.session.reason = Some(Reason::UnseenCalls);
             self.session.machine.leave(Wish::Stay);
         }
-        if unread > OPEN_WINDOW {
-            self.session.arrived.1 = now;
-        }
+        // A stop since `now` must make nothing look fresher, or quiet for longer, than it is.
+        let later = now_ms();
+        let open_at = (counts && unread <= OPEN_WINDOW).then_some(arrived);
         let evidence = (phase == Phase::Draining)
             .then(|| self.usage.evidence(self.machine().tag(), settings::get().is_eager()));
         let facts = Facts {
@@ -380,8 +383,8 @@ impl<'a> Driver<'a> {
             arrived,
             written,
             evidence: evidence.unwrap_or_default(),
-            is_fresh: now.saturating_sub(CAUGHT_UP.load(Ordering::Relaxed)) < FRESH_MS,
-            is_quiet: counts && still_for(&mut self.session.arrived, arrived, now) > QUIET_MS,
+            is_fresh: later.saturating_sub(caught_up) < FRESH_MS,
+            is_quiet: quiet_for(&mut self.session.quiet, open_at, now..later) > QUIET_MS,
         };
         (facts, tcp::has_failed(events))
     }

@@ -87,12 +87,15 @@ impl<'a> Worker<'a> {
     /// False when there is nothing more to wait for.
     fn turn(&mut self) -> bool {
         let mut events = [epoll_event { events: 0, u64: 0 }; 64];
-        let timeout = Some(wait::time_until(self.next_due));
+        let began = now_ms();
+        let timeout = wait::time_until(self.next_due);
         // A process that has been stopped gets EINTR.
-        let Ok(count) = wait::wait_on_set(self.handles.set, &mut events, timeout, None) else {
+        let Ok(count) = wait::wait_on_set(self.handles.set, &mut events, Some(timeout), None)
+        else {
             return true;
         };
-        let polled_at = now_ms();
+        // The clock cannot tell when the wait ended: the process may have been stopped since.
+        let polled_at = if count == 0 { began + timeout.as_millis() as u64 } else { began };
         let tokens = || events.iter().take(count).map(|event| event.u64);
         // A peer that closes waits for us, so the sockets come before the slow work.
         for token in tokens() {

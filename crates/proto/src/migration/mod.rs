@@ -6,6 +6,7 @@ mod flow;
 mod machine;
 #[cfg(test)]
 mod model;
+pub mod quiet;
 #[cfg(test)]
 mod tests;
 pub mod wire;
