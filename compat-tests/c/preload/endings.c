@@ -1,6 +1,7 @@
 /* A reset stays a reset, a clean end means that every byte arrived, and neither waits for the peer. */
 #include <sys/pidfd.h>
 
+#include "support/tracer.h"
 #include "support/transport.h"
 
 static void check_reset(struct endpoint *from, struct endpoint *to)
@@ -232,6 +233,25 @@ static void shut_down_and_die(struct endpoint *end, size_t)
 CASE(shutdown_loses_nothing_while_the_peer_is_stopped)
 {
 	check_last_bytes(shut_down_and_die, SIGKILL, true);
+}
+
+/* The reader's preload has just found nothing to do, and must not take that for news when it goes on. */
+CASE(nor_if_it_is_stopped_just_after_a_wait)
+{
+	struct connection ends = moved(open_workers_connection());
+	pid_t thread = on_rdma ? trace_preload(pid_of(ends.server)) : 0;
+
+	if (thread)
+		run_until_idle(thread);
+	run(ends.client, put_until_full, 0);
+	begin(ends.client, shut_down_and_die, 0);
+	CHECK_EQ(reap(pid_of(ends.client)), SIGKILL);
+	if (thread) {
+		run_until_idle(thread);
+		release(thread);
+	}
+	run(ends.server, get_until_end, 0);
+	OK(in_flight(ends.client, ends.server));
 }
 
 static void exit_abruptly(struct endpoint *, size_t status)

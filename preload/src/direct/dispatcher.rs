@@ -98,7 +98,7 @@ impl State {
             return Err(failure);
         }
         if !queue.has_thread {
-            thread::spawn(c"rspreload", || self.run()).map_err(reason)?;
+            thread::spawn(c"rspreload-start", || self.run()).map_err(reason)?;
             queue.has_thread = true;
         }
         heap::push(&mut queue.jobs, (name, job)).map_err(reason)?;
