@@ -1,4 +1,5 @@
 use crate::guest::{Card, Guest};
+use crate::node::PATIENCE;
 use crate::{Command, Kind, Node, Process, Skip, adapter, agent, paths};
 use anyhow::{Result, anyhow};
 use std::os::unix::net::UnixStream;
@@ -144,6 +145,14 @@ impl Machine {
     pub fn kernel_messages(&mut self) -> String {
         let lines = self.guests.iter_mut().flat_map(Guest::console);
         lines.map(|line| format!("kernel| {line}\n")).collect()
+    }
+
+    /// Adds to the log where in a guest's kernel tasks are stuck, which the kernel itself says only
+    /// after minutes.
+    pub fn log_blocked_tasks(&mut self) {
+        for node in &mut self.nodes[..self.guests.len()] {
+            let _ = node.run(Command::new([paths::source("guest/blocked.sh").display()]), PATIENCE);
+        }
     }
 
     pub fn stop_all(&mut self) -> Result<()> {

@@ -76,11 +76,17 @@ impl Case {
     /// Runs it and tidies up. What the kernel has printed since the last case counts against it.
     pub fn run(self, machine: &mut Machine, warnings: &KnownWarnings) -> Report {
         let outcome = (self.body)(machine);
+        if outcome.as_ref().is_err_and(|error| !error.is::<Skip>()) {
+            machine.log_blocked_tasks();
+        }
         let stopped = machine.stop_all();
         let mut log = machine.log();
         let mut tidied = stopped.and_then(|()| machine.sweep());
         if self.wrecks_network && tidied.is_ok() {
             tidied = machine.rebuild_network().context("the network could not be rebuilt");
+            if tidied.is_err() {
+                machine.log_blocked_tasks();
+            }
             log += &machine.log();
         }
         let tidied = tidied.and_then(|()| machine.flush_kernel_log());
