@@ -7,7 +7,7 @@ use abi::{Errno, Result};
 use libc::{POLLHUP, POLLIN, POLLOUT, POLLPRI, POLLRDHUP, SOL_SOCKET};
 use os::pages::Pages;
 use os::time::now_ms;
-use proto::migration::quiet::quiet_for;
+use proto::migration::stall::StallTimer;
 use proto::migration::wire::FRAME_SIZE;
 use proto::migration::{Cause, Effects, Facts, Migration, Phase, Route, WINDOW, Wish, Write};
 
@@ -45,15 +45,21 @@ pub fn note_caught_up(time: u64) {
     CAUGHT_UP.store(time, Ordering::Relaxed);
 }
 
+/// Each phase begins them anew.
+#[derive(Default)]
+struct Timers {
+    /// While the peer has bytes of ours to read.
+    acked: StallTimer,
+    moved: StallTimer,
+    /// On TCP, while the peer has room to send.
+    arrived: StallTimer,
+}
+
 pub struct Session {
     machine: Migration,
     /// When the phase began. Draining counts from the link's start.
     since: u64,
-    /// The counts whose standing still we time, each with when it last moved.
-    acked: (u64, u64),
-    moved: (u64, u64),
-    /// Likewise for TCP's arrivals, while the peer has room to send.
-    quiet: Option<(u64, u64)>,
+    timers: Timers,
     reason: Option<Reason>,
     /// It was begun by a relative that has died.
     is_resumed: bool,
@@ -71,15 +77,12 @@ pub struct Session {
 
 impl Session {
     pub fn new(machine: Migration) -> Self {
-        let now = now_ms();
         Self {
             // Only a resumed one starts so, and its last user has set the option.
             overrides_linger: machine.keeps_bytes(),
             machine,
-            since: now,
-            acked: (0, now),
-            moved: (0, now),
-            quiet: None,
+            since: now_ms(),
+            timers: Timers::default(),
             reason: None,
             is_resumed: machine.wish().is_some(),
             has_moved: false,
@@ -284,16 +287,16 @@ impl<'a> Driver<'a> {
     }
 
     pub fn tick(&mut self) {
+        let began = now_ms();
         self.poll_link();
         self.flush(true);
         let (now, session) = (now_ms(), &mut *self.session);
         if session.machine.phase() == Phase::Rdma {
             let (sent, acked) = (session.machine.sent(), session.machine.acked());
-            let waited = still_for(&mut session.acked, acked, now);
-            let idle = still_for(&mut session.moved, sent + session.machine.consumed(), now);
-            if sent == acked {
-                session.acked.1 = now;
-            } else if waited > STEP_MS {
+            let moved = sent + session.machine.consumed();
+            let waited = session.timers.acked.observe((sent > acked).then_some(acked), began..now);
+            let idle = session.timers.moved.observe(Some(moved), began..now);
+            if waited > STEP_MS {
                 session.machine.expire();
             }
             if idle > IDLE_MS && session.machine.cause().is_none() {
@@ -340,7 +343,7 @@ impl<'a> Driver<'a> {
         if phase != Phase::Draining {
             session.since = now;
         }
-        (session.acked.1, session.moved.1, session.quiet) = (now, now, None);
+        session.timers = Timers::default();
         session.has_offered |= phase == Phase::Offered;
         session.has_moved |= phase == Phase::Rdma;
         session.news = !0;
@@ -384,7 +387,7 @@ impl<'a> Driver<'a> {
             written,
             evidence: evidence.unwrap_or_default(),
             is_fresh: later.saturating_sub(caught_up) < FRESH_MS,
-            is_quiet: quiet_for(&mut self.session.quiet, open_at, now..later) > QUIET_MS,
+            is_quiet: self.session.timers.arrived.observe(open_at, now..later) > QUIET_MS,
         };
         (facts, tcp::has_failed(events))
     }
@@ -554,12 +557,4 @@ impl<'a> Driver<'a> {
         };
         input | flag(WRITABLE, is_writable) | flag(READABLE | POLLRDHUP, self.session.is_read_shut)
     }
-}
-
-/// How long a count has had this value.
-fn still_for(last: &mut (u64, u64), count: u64, now: u64) -> u64 {
-    if last.0 != count {
-        *last = (count, now);
-    }
-    now - last.1
 }

@@ -6,7 +6,7 @@ mod flow;
 mod machine;
 #[cfg(test)]
 mod model;
-pub mod quiet;
+pub mod stall;
 #[cfg(test)]
 mod tests;
 pub mod wire;
