@@ -9,9 +9,8 @@ shift 2
 
 mount --mkdir -t tmpfs old $root
 for directory in /dev /proc /sys "$stack" "$dist"; do mount --mkdir --rbind "$directory" "$root$directory"; done
-mount --mkdir --bind "$dist" $root/dist
 mount --mkdir --bind "$dist/sysroot/lib64" $root/lib64
 chroot=$(command -v chroot)
 # So that the system's libibverbs is that one.
 mount --mkdir --bind "$stack/lib" $root/usr/lib64
-PATH=/dist/moved/bin:$stack/bin exec "$chroot" $root "$@"
+PATH=$dist/moved/bin:$stack/bin exec "$chroot" $root "$@"

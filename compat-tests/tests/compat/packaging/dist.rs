@@ -91,6 +91,6 @@ fn selftest(machine: &mut Machine) -> Result<()> {
 }
 
 fn spawn(machine: &mut Machine) -> Result<()> {
-    let text = "old /dist/spawn; old rdmacm run --sockets -- /dist/spawn";
+    let text = r#"old "$DIST/spawn"; old rdmacm run --sockets -- "$DIST/spawn""#;
     on_old_system(machine, text, &["Exec format error\nExec format error\n"])
 }
