@@ -178,7 +178,8 @@ pub fn run(mut arguments: Arguments, filters: &[String], cases: Vec<Case>) -> Re
     let second = Kind::Main.is_disposable().then(|| last_case(Kind::Main, "second_kernel").apart());
     for last in kinds.map(|kind| last_case(kind, "kernel")).chain(second) {
         let is_used = cases.iter().any(|case| case.group() == last.group());
-        if is_used { &mut cases } else { &mut left_out }.push(last);
+        let stays = is_used && selection::checks_removal(last.kind);
+        if stays { &mut cases } else { &mut left_out }.push(last);
     }
     cases.sort_by_key(Case::group);
 

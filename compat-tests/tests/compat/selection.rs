@@ -1,7 +1,7 @@
 //! Which cases a run leaves out: those that `make test` and CI leave to `make test-all`, and those
 //! that a guest of another architecture cannot run.
 
-use compat_tests::ARCH;
+use compat_tests::{ARCH, Kind};
 use std::env;
 
 const NONE: u32 = 0;
@@ -91,6 +91,12 @@ const CI: Shares = &[
 
 pub fn is_quick() -> bool {
     env::var_os("COMPAT_QUICK").is_some_and(|value| !value.is_empty())
+}
+
+/// Whether a guest's last case removes its devices. On Linux 5.10 the removal can, rarely, block in
+/// the kernel after every process of the tests has ended.
+pub fn checks_removal(kind: Kind) -> bool {
+    !(is_quick() && kind == Kind::Oldest)
 }
 
 /// The name chooses, so that each run has the same cases.
