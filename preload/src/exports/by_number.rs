@@ -6,7 +6,7 @@ use abi::Errno;
 use proto::settings::RS_REFUSE_IO_URING;
 
 use super::descriptors::close_range_by;
-use super::{data, processes, sockets, status, waiting};
+use super::{data, sockets, status, waiting};
 use crate::connection::CONNECTIONS;
 use crate::descriptors::{self, duplicate};
 use crate::sys::real::{self, checked};
@@ -64,7 +64,7 @@ exports!(
                 waiting::epoll_ctl(fd, b as _, c as _, d as _).into()
             }
             #[cfg(target_arch = "x86_64")]
-            libc::SYS_fork => processes::fork_by(|| call() as c_int).into(),
+            libc::SYS_fork => super::processes::fork_by(|| call() as c_int).into(),
             libc::SYS_execve | libc::SYS_execveat if !descriptors::is_untracked() => {
                 lifecycle::before_exec();
                 call()
