@@ -9,7 +9,7 @@ objects = $(patsubst %.c,$(OUT)/%.o,$(wildcard $(1)))
 PROGRAMS := $(patsubst %.c,$(OUT)/%,$(filter-out support/%,$(wildcard */*.c)))
 PRELOADS := $(patsubst %/,$(OUT)/%.so,$(sort $(dir $(wildcard */preload/*.c))))
 ARCHIVES := $(addsuffix support.a,$(OUT)/ $(sort $(dir $(PROGRAMS))))
-MODULES := $(patsubst %,$(OUT)/%.so,witness second_listen joint_start joint_disconnect event_thread)
+MODULES := $(patsubst %,$(OUT)/%.so,witness second_listen joint_start joint_disconnect event_thread withdrawn_event)
 
 all: $(PROGRAMS) $(PRELOADS) $(MODULES) $(OUT)/echo $(OUT)/memcheck $(OUT)/memory_errors
 

@@ -3,7 +3,7 @@
 
 use crate::runner::Case;
 use anyhow::{Context, Result};
-use compat_tests::{Command, Kind, Machine, paths, upstream65};
+use compat_tests::{Command, Kind, Machine, build, paths, upstream65};
 use std::time::Duration;
 
 const LIMIT: Duration = Duration::from_secs(120);
@@ -72,7 +72,8 @@ const OWN_STACK: &[Row] = &[
     ("its_librdmacm_is_replaced_by_path", r#"install_copy "$PWD/p"
         loads python3 -c "$(opener "$STACK"/lib/lib{rdmacm,mlx5}.so.1)" | sed "s|$STACK|stack|""#,
         &["./p/lib/librdmacm.so stack/lib/libibverbs.so.1.", "status 0"]),
-    ("its_rping_runs", r#"install_copy "$PWD/p"; "$RDMACM" run "$STACK/bin/rping" -s -a "$COMPAT_SERVER_ADDR" -C 3 -V &
+    ("its_rping_runs", r#"install_copy "$PWD/p"; export LD_PRELOAD=$WITHDRAWN_EVENT
+        "$RDMACM" run "$STACK/bin/rping" -s -a "$COMPAT_SERVER_ADDR" -C 3 -V &
         await 'rdma resource show cm_id | grep -q LISTEN'; loads cat "/proc/$!/maps" | sed "s|$STACK|stack|"
         "$RDMACM" run --log info "$STACK/bin/rping" -c -a "$COMPAT_SERVER_ADDR" -C 3 -V -v && wait $!"#,
         &["./p/lib/librdmacm.so stack/lib/libibverbs.so.1.", "(librdmacm-rs", "rdma-ping-2", "status 0"]),
@@ -221,8 +222,9 @@ pub fn cases() -> Vec<Case> {
     });
     let own_stack = OWN_STACK.iter().map(|row| {
         Case::new(Kind::Main, &format!("command::run::own_stack::{}", row.0), move |machine| {
-            let command =
-                shell(row.1).env("STACK", upstream65("")?.components().as_path().display());
+            let command = shell(row.1)
+                .env("STACK", upstream65("")?.components().as_path().display())
+                .env("WITHDRAWN_EVENT", build::compiled("withdrawn_event.so").display());
             check_output(&machine.server().run(command, LIMIT)?.check()?.stdout, row.2)
         })
     });
