@@ -34,8 +34,9 @@ pub fn start<S: Source>(sources: &'static Sources<S>) -> Result<(), Failure> {
     let mut channel = reactor.channel_slot();
     if channel.is_none() {
         verbs::fork::protect_queues();
+        let event_loop = EventLoop::new(sources)?;
         let opened = open_channel(sources, false)?;
-        thread::spawn(c"rsocket", move || EventLoop::new(sources).run())?;
+        thread::spawn(c"rsocket", move || event_loop.run())?;
         *channel = Some(opened);
     }
     Ok(())
@@ -61,13 +62,11 @@ struct EventLoop<S: 'static> {
 }
 
 impl<S: Source> EventLoop<S> {
-    fn new(sources: &'static Sources<S>) -> Self {
-        Self {
-            sources,
-            reactor: sources.reactor(),
-            last_tick: Instant::now(),
-            deferred: Vec::new(),
-        }
+    fn new(sources: &'static Sources<S>) -> abi::Result<Self> {
+        // Now, so that what an idle process holds does not depend on who took its completions.
+        let mut deferred = Vec::new();
+        deferred.try_reserve(1)?;
+        Ok(Self { sources, reactor: sources.reactor(), last_tick: Instant::now(), deferred })
     }
 
     fn run(mut self) {
